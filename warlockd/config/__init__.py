@@ -1,0 +1,1 @@
+"""Settings, declared once, and the loading of config files."""

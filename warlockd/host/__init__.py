@@ -1,0 +1,1 @@
+"""Linux and systemd, each behind one small module."""

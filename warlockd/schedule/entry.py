@@ -1,0 +1,72 @@
+"""A configured schedule, with every inherited setting filled in."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+import xxhash
+
+from warlockd.model import MAIN_APP, Action, Command, split_name
+from warlockd.schedule.when import When
+
+Overlap = Literal["skip", "queue", "allow"]
+
+
+def history_key(identity: str) -> str:
+    return xxhash.xxh128_hexdigest(identity.encode())
+
+
+@dataclass(frozen=True)
+class CatchupPolicy:
+    wanted: bool = True
+    max_age: float = 0
+    buffer: float = 0
+    rerun_interrupted: bool = False
+
+
+@dataclass(frozen=True)
+class Entry:
+    when: When
+    action: Action
+    app: str = MAIN_APP
+    tag: str | None = None
+    params: tuple[object, ...] = ()
+    """Empty, or the schedule's `args` as its one item."""
+    timeout: float | None = None
+    """None leaves it to the app, as with `retries` and `user`."""
+    retries: int | None = None
+    user: str | None = None
+    rlimits: Mapping[str, int] = field(default_factory=dict)
+    queue: str | None = None
+    env: Mapping[str, str] = field(default_factory=dict)
+    jitter: float = 0
+    overlap: Overlap = "skip"
+    catchup: CatchupPolicy = CatchupPolicy()
+
+    @cached_property
+    def name(self) -> str:
+        """What the log and the command line call it."""
+        name = self.tag or str(self.action)
+        return name if self.app == MAIN_APP else f"{self.app}/{name}"
+
+    @cached_property
+    def identity(self) -> str:
+        """What makes it the same schedule from one start to the next."""
+        # No app's name holds a slash and no prefix does, so two identities cannot collide.
+        scope = "" if self.app == MAIN_APP else f"{self.app}/"
+        if self.tag is not None:
+            return f"{scope}tag:{self.tag}"
+        if isinstance(self.action, Command):
+            return f"{scope}command:{json.dumps([self.action.command, self.params], sort_keys=True)}"
+        return f"{scope}action:{json.dumps([split_name(self.action), self.params], sort_keys=True)}"
+
+    @cached_property
+    def key(self) -> str:
+        return history_key(self.identity)
+
+    @cached_property
+    def offset(self) -> float:
+        """How long after each due time it starts: its own, stable share of `jitter`."""
+        return self.jitter * int(self.key[:8], 16) / 2**32

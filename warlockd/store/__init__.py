@@ -1,0 +1,1 @@
+"""The history and the task store. All SQL is here."""
