@@ -1,0 +1,103 @@
+"""The config on disk: reading it, listing conf.d, and knowing who could change it and how."""
+
+import errno
+import os
+import stat
+from collections.abc import Iterator
+from typing import NamedTuple
+
+MAX_FILE = 64 * 2**20
+_MAX_LINKS = 40
+
+
+class Unreadable(NamedTuple):
+    cause: str
+
+
+def working_directory() -> str:
+    """As the shell spells it, so that a daemon started in a `current` link follows that link."""
+    spelt = os.environ.get("PWD", "")
+    try:
+        if os.path.isabs(spelt) and spelt == os.path.normpath(spelt) and os.path.samefile(spelt, "."):
+            return spelt
+    except OSError:
+        pass
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        return "/"
+
+
+def locate(folder: str, path: str) -> str:
+    """The absolute path of the file that the kernel would open, with every link kept that can be."""
+    above, parent, rest = os.path.join(folder, path).rpartition("/../")
+    return os.path.normpath(os.path.join(os.path.realpath(above + parent), rest) if parent else rest)
+
+
+def trace(path: str) -> Iterator[tuple[str, str]]:
+    """Each real folder, and the name in it, on the way to `path`, as far as the first that is missing."""
+    folder, ahead, links = "/", path.split("/")[::-1], 0
+    while ahead and links <= _MAX_LINKS:
+        name = ahead.pop()
+        if name in ("", ".", ".."):
+            folder = os.path.dirname(folder) if name == ".." else folder
+            continue
+        yield folder, name
+        step = os.path.join(folder, name)
+        try:
+            target = os.readlink(step)
+        except OSError:
+            if not os.path.isdir(step):
+                return
+            folder = step
+        else:
+            links += 1
+            ahead += target.split("/")[::-1]
+            folder = "/" if os.path.isabs(target) else folder
+
+
+def read(path: str, *, root_only: bool) -> bytes | Unreadable:
+    try:
+        if root_only and (weakness := _find_weakness(path)):
+            return Unreadable(f"the service takes only config that root alone can change, and {weakness}")
+        if not stat.S_ISREG(os.stat(path).st_mode):
+            return Unreadable("not a regular file: name a JSON or TOML file")
+        # Without O_NONBLOCK, a FIFO put there since the check would hang the daemon.
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            if os.fstat(file.fileno()).st_size > MAX_FILE:
+                return Unreadable("larger than the limit of 64 MiB: split it into files in conf.d")
+            return file.read() or b""
+    except OSError as error:
+        return _unreadable(error)
+
+
+def list_folder(folder: str) -> list[str] | Unreadable:
+    try:
+        return sorted(name for name in os.listdir(folder) if not name.startswith((".", "#")))
+    except FileNotFoundError as error:
+        # With a broken link, or no folder above, a deployment is under way: nobody deleted the apps.
+        is_deleted = os.path.isdir(os.path.dirname(folder)) and not os.path.islink(folder)
+        return [] if is_deleted else _unreadable(error)
+    except OSError as error:
+        return _unreadable(error)
+
+
+def _unreadable(error: OSError) -> Unreadable:
+    cure = {errno.ENOENT: ": create it, or correct the path", errno.EACCES: ": run as a user who may read it"}
+    return Unreadable(f"cannot be read ({error.strerror}){cure.get(error.errno or 0, '')}")
+
+
+def _find_weakness(path: str) -> str | None:
+    """What would let someone other than root write or replace the file, with the cure."""
+    for step in ["/", *(os.path.join(folder, name) for folder, name in trace(path))]:
+        status = os.lstat(step)
+        is_link = stat.S_ISLNK(status.st_mode)
+        # A link cannot be edited, and its owner can replace it only in a folder that is open to them.
+        if is_link and not os.stat(os.path.dirname(step)).st_mode & 0o022:
+            continue
+        if status.st_uid != 0:
+            return f"{step} belongs to uid {status.st_uid}: run chown -h root {step}"
+        is_sticky = stat.S_ISDIR(status.st_mode) and status.st_mode & stat.S_ISVTX
+        if status.st_mode & 0o022 and not is_link and not is_sticky:
+            return f"others can write to {step}: run chmod go-w {step}"
+    return None

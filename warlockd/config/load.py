@@ -1,0 +1,208 @@
+"""Finds the config files and keeps the last good version of each."""
+
+import os
+from typing import NamedTuple
+
+import xxhash
+
+from warlockd.config import files
+from warlockd.config.document import MAX_SCHEDULES, TOO_MANY, Context, Document, inheritance, read_document
+from warlockd.config.files import Unreadable
+from warlockd.config.resolve import resolve
+from warlockd.config.resolved import Config, Problem
+from warlockd.config.settings import Settings
+from warlockd.config.syntax import is_blank
+from warlockd.errors import ConfigError
+from warlockd.model import MAIN_APP, printable
+
+SYSTEM_FILE = "/etc/warlockd/warlockd.toml"
+LOCAL_FILES = ("configs/agent.json", "configs/agent.toml")
+_SUFFIXES = (".json", ".toml")
+_MISTAKEN_SUFFIXES = (".cfg", ".conf", ".ini", ".yaml", ".yml", ".json.txt", ".toml.txt")
+
+
+def load_config(
+    file: str | None = None, environment: str | None = None, *, system: bool = False, or_system: bool = False
+) -> Config:
+    """Raises ConfigError if the main file cannot be used. Lesser problems are in the result.
+
+    `or_system` is for commands that only look: they fall back on the service's file, and read that
+    file as the service would.
+    """
+    if or_system and not system:
+        if file is None:
+            system = not any(map(os.path.lexists, LOCAL_FILES)) and os.path.lexists(SYSTEM_FILE)
+        else:
+            system = os.path.realpath(file) == os.path.realpath(SYSTEM_FILE)
+            file = None if system else file
+    return ConfigSource(file, environment, system=system, uid=0 if system and or_system else None).load()
+
+
+class _Survey(NamedTuple):
+    """What was on disk at one moment."""
+
+    main: str | None
+    contents: dict[str, bytes | Unreadable]
+    apps: dict[str, list[str]]
+    """The files in conf.d, by the app that they name."""
+    strays: list[str]
+    folder_problem: Problem | None
+
+    def digest(self) -> object:
+        return self._replace(
+            contents={
+                path: xxhash.xxh128_digest(content) if isinstance(content, bytes) else content
+                for path, content in self.contents.items()
+            }
+        )
+
+
+class ConfigSource:
+    def __init__(
+        self, file: str | None, environment: str | None, *, system: bool = False, uid: int | None = None
+    ) -> None:
+        self._system = system
+        self._cwd = files.working_directory()
+        named = file or (SYSTEM_FILE if system else None)
+        self._file = named and files.locate(self._cwd, named)
+        self._context = Context(
+            environment or os.environ.get("APPLICATION_ENV") or None,
+            "production" if system else "development",
+            os.geteuid() if uid is None else uid,
+        )
+        self._applied: dict[str, Document] = {}
+        self._seen: object = None
+
+    def load(self) -> Config:
+        """The config to start with: all that is good in it. Raises ConfigError if the main file is not."""
+        self._applied = {}
+        return self._apply(starting=True)
+
+    def reload(self) -> Config:
+        """The config with each file's changes, or with its last good version if it has any error."""
+        return self._apply(starting=False)
+
+    def changed(self) -> bool:
+        """Whether a reload would find anything different on disk from what was last read."""
+        return self._survey().digest() != self._seen
+
+    def watched(self) -> set[tuple[str, str | None]]:
+        """Each folder, and the name in it or None for any, where a change could change the config."""
+        if self._file is None:
+            return {step for path in self._candidates() for step in files.trace(path)}
+        folder = _apps_folder(self._file)
+        steps: set[tuple[str, str | None]] = {*files.trace(self._file), *files.trace(folder)}
+        names = files.list_folder(folder)
+        if not isinstance(names, Unreadable) and os.path.isdir(folder):
+            real = os.path.realpath(folder)
+            for name in names:
+                if name.lower().endswith(_SUFFIXES) and os.path.islink(path := os.path.join(real, name)):
+                    steps.update(files.trace(path))
+            steps = {step for step in steps if step[0] != real} | {(real, None)}
+        return steps
+
+    def _candidates(self) -> list[str]:
+        return [os.path.join(self._cwd, name) for name in LOCAL_FILES]
+
+    def _survey(self) -> _Survey:
+        main = self._file or next(filter(os.path.lexists, self._candidates()), None)
+        if main is None:
+            return _Survey(None, {}, {}, [], None)
+        folder = _apps_folder(main)
+        listing = files.list_folder(folder)
+        names = listing if isinstance(listing, list) else []
+        folder_problem = Problem(folder, listing.cause) if isinstance(listing, Unreadable) else None
+        apps: dict[str, list[str]] = {}
+        contents = {main: files.read(main, root_only=self._system)}
+        for name in names:
+            if name.lower().endswith(_SUFFIXES):
+                path = os.path.join(folder, name)
+                apps.setdefault(name.rpartition(".")[0], []).append(path)
+                contents[path] = files.read(path, root_only=self._system)
+        strays = [os.path.join(folder, name) for name in names if name.lower().endswith(_MISTAKEN_SUFFIXES)]
+        return _Survey(main, contents, apps, strays, folder_problem)
+
+    def _apply(self, *, starting: bool) -> Config:
+        survey = self._survey()
+        self._seen = survey.digest()
+        problems = self._apply_main(survey, starting) + self._apply_apps(survey, starting)
+        cure = "end the name in .toml or .json"
+        warnings = [Problem(printable(path), f"is not read: {cure}") for path in survey.strays]
+        preferred, other = self._candidates()
+        if survey.main == preferred and os.path.lexists(other):
+            warnings.append(Problem(other, f"is not read, since {preferred} comes first: keep only one"))
+        documents = {MAIN_APP: self._applied[MAIN_APP], **dict(sorted(self._applied.items()))}
+        return resolve(documents, problems, warnings, system=self._system, cwd=self._cwd)
+
+    def _apply_main(self, survey: _Survey, starting: bool) -> list[Problem]:
+        if survey.main is None:
+            environment = self._context.environment or self._context.fallback_environment
+            self._applied[MAIN_APP] = Document(None, b"", self._context, environment, Settings())
+            problems = []
+        else:
+            self._file = survey.main
+            problems = self._update(
+                MAIN_APP, self._file, survey.contents[self._file], self._context, starting
+            )
+        if MAIN_APP not in self._applied:
+            raise ConfigError("\n".join(map(str, problems)))
+        main = self._applied[MAIN_APP]
+        main.context = self._context = self._context._replace(environment=main.environment)
+        return problems
+
+    def _apply_apps(self, survey: _Survey, starting: bool) -> list[Problem]:
+        context = self._context._replace(inherited=inheritance(self._applied[MAIN_APP].settings))
+        problems = []
+        if survey.folder_problem:
+            problems.append(survey.folder_problem)
+        else:
+            for name in self._applied.keys() - survey.apps.keys() - {MAIN_APP}:
+                del self._applied[name]
+        for name, paths in survey.apps.items():
+            if cause := _misnamed(name, paths):
+                problems.append(Problem(printable(paths[-1]), printable(cause), name))
+            else:
+                problems += self._update(name, paths[0], survey.contents[paths[0]], context, starting)
+        for name, document in self._applied.items():
+            # A file that stays at its last good version still follows the main file.
+            if name != MAIN_APP and document.path and document.context != context:
+                again = read_document(name, document.path, document.content, context)
+                if again.usable and len(again.problems) <= len(document.problems):
+                    self._applied[name] = again
+        return problems
+
+    def _update(
+        self, name: str, path: str, content: bytes | Unreadable, context: Context, starting: bool
+    ) -> list[Problem]:
+        """Applies one file if it may be, and returns what is wrong with it."""
+        if isinstance(content, Unreadable):
+            return [Problem(path, printable(content.cause), name)]
+        last = self._applied.get(name)
+        # A file with problems is read again, since the cure may lie outside it: a new user, say.
+        if last and not last.problems and (last.path, last.content, last.context) == (path, content, context):
+            return []
+        if is_blank(content) and not (starting and name == MAIN_APP):
+            return [
+                Problem(path, "is empty, so it is taken for half written: fill it in, or delete it", name)
+            ]
+        document = read_document(name, path, content, context)
+        others = sum(len(other.schedules) for other in self._applied.values() if other is not last)
+        if others + len(document.schedules) > MAX_SCHEDULES:
+            return [*document.problems, Problem(path, f"schedule: {TOO_MANY}", name)]
+        if document.usable and (starting or not document.problems):
+            self._applied[name] = document
+        return document.problems
+
+
+def _apps_folder(main: str) -> str:
+    return os.path.join(os.path.dirname(main), "conf.d")
+
+
+def _misnamed(app: str, paths: list[str]) -> str | None:
+    if app == MAIN_APP:
+        return f'"{MAIN_APP}" is the name of the main file\'s own app: rename this file'
+    if not app.isprintable():
+        return "an app's name is printable UTF-8 text: rename this file"
+    if len(paths) > 1:
+        return f"{os.path.basename(paths[0])} is the app {app} too: remove or rename one"
+    return None

@@ -1,0 +1,108 @@
+"""Fills in what the files leave to circumstance: the service's defaults, the host's, and absolute paths."""
+
+import grp
+import os
+import pwd
+import sys
+from collections.abc import Iterator, Mapping
+
+from warlockd import protocol
+from warlockd.config.document import Document, exists, given_or
+from warlockd.config.reader import show
+from warlockd.config.resolved import App, Config, Problem, RetryPolicy
+from warlockd.model import MAIN_APP, printable
+
+SERVICE_ACCOUNT = "warlockd"
+SERVICE_RUNTIME = "/var/lib/warlockd"
+
+
+def resolve(
+    documents: Mapping[str, Document],
+    problems: list[Problem],
+    warnings: list[Problem],
+    *,
+    system: bool,
+    cwd: str,
+) -> Config:
+    main = documents[MAIN_APP]
+    settings = main.settings
+    socket, process, task = settings.socket, settings.process, settings.task
+    own_socket = os.environ.get("WARLOCKD_SOCKET") or protocol.own_socket()
+    default_socket = protocol.SYSTEM_SOCKET if system else os.path.join(cwd, own_socket)
+    default_runtime = SERVICE_RUNTIME if system else os.path.join(cwd, protocol.state_folder())
+    runtime_path = _beside(main, settings.app.runtime_path) or default_runtime
+    default_groups = (SERVICE_ACCOUNT,) if exists(grp.getgrnam, SERVICE_ACCOUNT) else ()
+    return Config(
+        file=main.path,
+        system=system,
+        environment=main.environment,
+        timezone=settings.timezone,
+        log_level=settings.log.level,
+        log_file=_beside(main, settings.log.file),
+        socket_path=_beside(main, socket.path) or default_socket,
+        allow_users=socket.allow_users,
+        allow_groups=given_or(socket.allow_groups, default_groups),
+        runtime_path=runtime_path,
+        limit=process.limit or max(len(os.sched_getaffinity(0)), 5),
+        schedule_limit=process.schedule_limit,
+        exit_wait=given_or(process.exit_wait, 3 if os.getpid() == 1 else 30),
+        queues=process.queues,
+        boot_delay=task.boot_delay,
+        keep=task.keep,
+        catchup=task.catchup.enabled,
+        stagger=task.catchup.stagger,
+        history_file=_absolute(runtime_path, task.catchup.file),
+        apps={name: _app(name, document, system, cwd) for name, document in documents.items()},
+        problems=tuple(problems),
+        warnings=(
+            *warnings,
+            *(warning for document in documents.values() for warning in document.warnings),
+            *_missing_accounts(documents, system),
+        ),
+    )
+
+
+def _app(name: str, document: Document, system: bool, cwd: str) -> App:
+    app, process, task = document.settings.app, document.settings.process, document.settings.task
+    python = _beside(document, app.python) if "/" in (app.python or "") else app.python
+    return App(
+        name=name,
+        file=document.path,
+        path=_beside(document, app.path) or cwd,
+        path_is_set=app.path is not None,
+        python=python or sys.executable,
+        user=app.user or (SERVICE_ACCOUNT if system else None),
+        env=app.env,
+        env_file=_beside(document, app.env_file),
+        bootstrap=app.bootstrap,
+        preload=app.preload,
+        timeout=process.timeout,
+        rlimits=process.rlimits,
+        nice=process.nice,
+        retry=RetryPolicy(task.retries, task.retry, task.backoff),
+        error_handler=task.error_handler,
+        schedules=document.schedules,
+    )
+
+
+def _beside(document: Document, path: str | None) -> str | None:
+    return path and _absolute(os.path.dirname(document.path or ""), path)
+
+
+def _absolute(folder: str, path: str) -> str:
+    return os.path.normpath(os.path.join(folder, os.path.expanduser(path)))
+
+
+def _missing_accounts(documents: Mapping[str, Document], system: bool) -> Iterator[Problem]:
+    """These are only warnings, since an account may be made after the daemon has started."""
+    file, socket = documents[MAIN_APP].path or "", documents[MAIN_APP].settings.socket
+    missing = [("user", name) for name in socket.allow_users if not exists(pwd.getpwnam, name)]
+    missing += [("group", name) for name in socket.allow_groups or () if not exists(grp.getgrnam, name)]
+    for noun, name in missing:
+        cause = f"no such {noun} yet: create it, or correct the name"
+        yield Problem(file, printable(f"socket.allow_{noun}s: {show(name)}: {cause}"))
+    if system and not exists(pwd.getpwnam, SERVICE_ACCOUNT):
+        cause = f"its default, {SERVICE_ACCOUNT}, does not exist: create that user, or name another"
+        for name, document in documents.items():
+            if document.settings.app.user is None and any(not entry.user for entry in document.schedules):
+                yield Problem(document.path or "", f"app.user: {cause}", name)

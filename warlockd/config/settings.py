@@ -1,0 +1,334 @@
+"""Every setting, declared once. The loader, the JSON Schemas and the reference page all read this."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Annotated, Any, NamedTuple, get_args, get_type_hints
+
+import msgspec
+
+from warlockd.config import kinds
+from warlockd.model import Action, Command, Level
+from warlockd.schedule.entry import Overlap
+
+EMPTY: dict[str, Any] = {}
+
+
+class Setting(NamedTuple):
+    kind: kinds.Kind | kinds.MapKind
+    prose: str
+    default: str | None = None
+    """In words, where the default depends on how the daemon runs or on another setting."""
+    main_only: bool = False
+    """It concerns the whole daemon, so no file in conf.d may set it."""
+    alias: str | None = None
+
+
+class Table(msgspec.Struct, frozen=True):
+    """A table of settings. Each field is a `Setting` or another table."""
+
+
+@cache
+def declared(table: type[Table]) -> dict[str, Setting | type[Table]]:
+    hints = get_type_hints(table, include_extras=True)
+    return {name: (get_args(hints[name]) or [hints[name]])[-1] for name in table.__struct_fields__}
+
+
+class Log(Table, frozen=True):
+    """What the daemon logs, and where."""
+
+    level: Annotated[Level, Setting(kinds.LEVEL, "The least level that is logged.", main_only=True)] = (
+        Level.INFO
+    )
+    file: Annotated[
+        str | None,
+        Setting(
+            kinds.PATH,
+            "A file to log to, in place of the journal or standard error. SIGHUP reopens it.",
+            default="none; with `--daemon`, `warlockd.log` in the runtime folder",
+            main_only=True,
+        ),
+    ] = None
+
+
+class Socket(Table, frozen=True):
+    """Where clients reach the daemon, and who they may be."""
+
+    path: Annotated[
+        str | None,
+        Setting(
+            kinds.PATH,
+            "The Unix socket that the daemon listens on.",
+            default="`/run/warlockd/warlockd.sock` under the service; else `$WARLOCKD_SOCKET`, "
+            "else `warlockd.sock` in `$XDG_RUNTIME_DIR/warlockd` or the user's state folder",
+            main_only=True,
+        ),
+    ] = None
+    allow_users: Annotated[
+        tuple[str, ...],
+        Setting(kinds.NAMES, "Users whom a root daemon serves, besides root.", main_only=True),
+    ] = ()
+    allow_groups: Annotated[
+        tuple[str, ...] | None,
+        Setting(
+            kinds.NAMES,
+            "Groups whose members a root daemon serves.",
+            default="`warlockd`, if there is such a group",
+            main_only=True,
+        ),
+    ] = None
+
+
+class Application(Table, frozen=True):
+    """The interpreter, folder, user and environment that this file's runs get."""
+
+    path: Annotated[
+        str | None,
+        Setting(
+            kinds.PATH,
+            "The working directory of a run, and its first import path.",
+            default="the daemon's working directory",
+        ),
+    ] = None
+    python: Annotated[
+        str | None,
+        Setting(
+            kinds.PATH,
+            "Any Python 3.11 or later, such as a virtualenv's. It needs no warlockd installed. "
+            "A bare name is looked up in `PATH`.",
+            default="the daemon's",
+        ),
+    ] = None
+    user: Annotated[
+        str | None,
+        Setting(
+            kinds.TEXT,
+            "The user that runs have. Only a root daemon can choose another than its own.",
+            default="`warlockd` under the service, else the daemon's",
+        ),
+    ] = None
+    env: Annotated[
+        Mapping[str, str], Setting(kinds.VARIABLES, "Environment variables, on top of those in `env_file`.")
+    ] = EMPTY
+    env_file: Annotated[
+        str | None,
+        Setting(
+            kinds.PATH,
+            "A file of `KEY=value` lines, read for each run as the app's user. A missing file fails the run.",
+        ),
+    ] = None
+    bootstrap: Annotated[
+        Action | None, Setting(kinds.CALLABLE, "Called with no arguments in each run, before the task.")
+    ] = None
+    preload: Annotated[
+        tuple[str, ...],
+        Setting(kinds.MODULES, "Imported once, before runs are forked, and again when their files change."),
+    ] = ()
+    runtime_path: Annotated[
+        str | None,
+        Setting(
+            kinds.PATH,
+            "The runtime folder, which holds the task store and the history.",
+            default="`/var/lib/warlockd` under the service, else `warlockd` in `$XDG_STATE_HOME` "
+            "or `~/.local/state`",
+            main_only=True,
+            alias="runtimePath",
+        ),
+    ] = None
+
+
+class Process(Table, frozen=True):
+    """How many runs there may be, and what each may use."""
+
+    limit: Annotated[
+        int | None,
+        Setting(
+            kinds.SLOTS,
+            "The most submitted tasks that run at once.",
+            default="the number of CPUs, and at least 5",
+            main_only=True,
+        ),
+    ] = None
+    schedule_limit: Annotated[
+        int, Setting(kinds.SLOTS, "The most schedules and error handlers that run at once.", main_only=True)
+    ] = 32
+    queues: Annotated[
+        Mapping[str, int],
+        Setting(kinds.QUEUES, "For each named queue, the most runs that it has at once.", main_only=True),
+    ] = EMPTY
+    timeout: Annotated[
+        float,
+        Setting(
+            kinds.DURATION,
+            "How long a run may take, bootstrap included, before it and all its descendants are killed. "
+            "0 is no limit.",
+        ),
+    ] = 3600
+    exit_wait: Annotated[
+        float | None,
+        Setting(
+            kinds.DURATION,
+            "How long a stopping daemon lets runs go on before it ends them.",
+            default="`30`; as PID 1, `3`",
+            main_only=True,
+        ),
+    ] = None
+    rlimits: Annotated[
+        Mapping[str, int],
+        Setting(
+            kinds.RLIMITS,
+            "Resource limits, soft and hard: `cpu` is a duration; `as`, `data`, `fsize` and `core` are "
+            "sizes; `nofile` and `nproc` are counts. A client can only lower them.",
+        ),
+    ] = EMPTY
+    nice: Annotated[int, Setting(kinds.whole(-20, 19), "The niceness of runs, from -20 to 19.")] = 0
+
+
+class Catchup(Table, frozen=True):
+    """Running, at start, the occurrences that fell due while the daemon was stopped."""
+
+    enabled: Annotated[
+        bool,
+        Setting(
+            kinds.FLAG,
+            "Keeps a history and catches up. A file in `conf.d` can opt its schedules out, but not in.",
+        ),
+    ] = False
+    max_age: Annotated[
+        float, Setting(kinds.DURATION, "A missed occurrence older than this is skipped. 0 is no limit.")
+    ] = 0
+    buffer: Annotated[
+        float, Setting(kinds.DURATION, "A catch-up is skipped if the next occurrence comes within this long.")
+    ] = 0
+    stagger: Annotated[
+        float, Setting(kinds.DURATION, "The gap between one catch-up and the next.", main_only=True)
+    ] = 0
+    rerun_interrupted: Annotated[
+        bool, Setting(kinds.FLAG, "Runs an execution again if the daemon stopped in the middle of it.")
+    ] = False
+    file: Annotated[
+        str,
+        Setting(kinds.PATH, "The history. A relative path starts from `app.runtime_path`.", main_only=True),
+    ] = "schedule.db"
+
+
+class Task(Table, frozen=True):
+    """What follows a failure, and how long tasks are remembered."""
+
+    retries: Annotated[
+        int, Setting(kinds.COUNT, "How often a failed run is tried again. A timeout is never retried.")
+    ] = 0
+    retry: Annotated[float, Setting(kinds.DURATION, "The delay before the first retry.")] = 10
+    backoff: Annotated[float, Setting(kinds.FACTOR, "Each further delay is this many times the last.")] = 2
+    error_handler: Annotated[
+        Action | None,
+        Setting(
+            kinds.ACTION,
+            "Runs once for each execution that ends as `error`, `timeout` or `interrupted`, and gets a "
+            "description of it. The main file's also serves the apps that have none.",
+        ),
+    ] = None
+    boot_delay: Annotated[
+        float,
+        Setting(
+            kinds.DURATION,
+            "The time from the daemon's start to `@reboot` schedules and the first catch-up.",
+            main_only=True,
+        ),
+    ] = 5
+    keep: Annotated[
+        float,
+        Setting(
+            kinds.DURATION, "How long a finished task can be looked up.", default='`"7d"`', main_only=True
+        ),
+    ] = 7 * 86400
+    catchup: Catchup = Catchup()
+
+
+class Settings(Table, frozen=True):
+    """The top level of a file, or of one of its environments."""
+
+    timezone: Annotated[
+        str, Setting(kinds.TIMEZONE, "The zone that schedules are read in, such as `Europe/Paris`.")
+    ] = "UTC"
+    log: Log = Log()
+    socket: Socket = Socket()
+    app: Application = Application()
+    process: Process = Process()
+    task: Task = Task()
+
+
+class Schedule(Table, frozen=True):
+    """One schedule. It needs `when`, and either `action` or `command`."""
+
+    when: Annotated[
+        str | float,
+        Setting(
+            kinds.WHEN,
+            "Five cron fields, a macro such as `@daily`, `@every 30s`, `@reboot`, a Unix timestamp, "
+            "or an ISO 8601 time with an offset.",
+        ),
+    ]
+    action: Annotated[Action | None, Setting(kinds.ACTION, "The callable to run.")] = None
+    command: Annotated[
+        Command | None,
+        Setting(kinds.COMMAND, "A line for `/bin/sh -c`, or a list of a program and its arguments."),
+    ] = None
+    args: Annotated[
+        tuple[object, ...], Setting(kinds.ARGUMENT, "Given to `action` as its one argument, even if a list.")
+    ] = ()
+    tag: Annotated[
+        str | None,
+        Setting(kinds.TEXT, "Its name in the log, the history and the command line. Unique within a file."),
+    ] = None
+    overwrite: Annotated[
+        bool,
+        Setting(kinds.FLAG, "Replaces an earlier schedule with this tag. Without it, the earlier one stays."),
+    ] = False
+    timezone: Annotated[
+        str | None, Setting(kinds.TIMEZONE, "The zone that `when` is read in.", default="the file's")
+    ] = None
+    jitter: Annotated[
+        float,
+        Setting(kinds.DURATION, "Starts each run later by an offset of up to this long, always the same."),
+    ] = 0
+    overlap: Annotated[
+        Overlap,
+        Setting(
+            kinds.choice({word: word for word in get_args(Overlap)}),
+            "What becomes of an occurrence while the last still runs: it is dropped, waits, or starts.",
+        ),
+    ] = "skip"
+    timeout: Annotated[
+        float | None,
+        Setting(kinds.DURATION, "How long a run may take. 0 is no limit.", default="`process.timeout`"),
+    ] = None
+    retries: Annotated[
+        int | None, Setting(kinds.COUNT, "How often a failed run is tried again.", default="`task.retries`")
+    ] = None
+    user: Annotated[str | None, Setting(kinds.TEXT, "The user that its runs have.", default="`app.user`")] = (
+        None
+    )
+    env: Annotated[Mapping[str, str], Setting(kinds.VARIABLES, "Variables on top of `app.env`.")] = EMPTY
+    rlimits: Annotated[Mapping[str, int], Setting(kinds.RLIMITS, "Limits on top of `process.rlimits`.")] = (
+        EMPTY
+    )
+    queue: Annotated[str | None, Setting(kinds.QUEUE, "A queue that `process.queues` may cap.")] = None
+    catchup: Annotated[
+        bool | None,
+        Setting(kinds.FLAG, "`false` opts it out of catch-up.", default="`task.catchup.enabled`"),
+    ] = None
+    catchup_max_age: Annotated[
+        float | None,
+        Setting(kinds.DURATION, "Its own catch-up window.", default="`task.catchup.max_age`"),
+    ] = None
+    catchup_buffer: Annotated[
+        float | None, Setting(kinds.DURATION, "Its own catch-up buffer.", default="`task.catchup.buffer`")
+    ] = None
+    catchup_rerun_interrupted: Annotated[
+        bool | None,
+        Setting(
+            kinds.FLAG,
+            "Whether an interrupted execution runs again.",
+            default="`task.catchup.rerun_interrupted`",
+        ),
+    ] = None
