@@ -15,7 +15,7 @@ Overlap = Literal["skip", "queue", "allow"]
 
 
 def history_key(identity: str) -> str:
-    return xxhash.xxh128_hexdigest(identity.encode())
+    return xxhash.xxh128_hexdigest(identity.encode(errors="surrogatepass"))
 
 
 @dataclass(frozen=True)

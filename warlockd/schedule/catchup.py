@@ -1,0 +1,216 @@
+"""The nine rules that decide, when the daemon starts, whether a missed occurrence runs."""
+
+import enum
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from warlockd.model import Level, format_duration, printable
+from warlockd.schedule.entry import Entry
+from warlockd.schedule.record import BASELINE, INTERRUPTED, SKIPPED, Record
+from warlockd.schedule.zones import format_time
+
+__all__ = [
+    "DISABLED_MESSAGE",
+    "Decision",
+    "Rule",
+    "decide",
+    "decide_all",
+    "format_time",
+    "running_message",
+    "scheduled_message",
+    "tracked",
+]
+
+Message = tuple[Level, str]
+
+DISABLED_MESSAGE = "Schedule catch-up is disabled because the schedule history is unavailable."
+
+
+class Rule(enum.Enum):
+    """In the order in which they are tried."""
+
+    NO_HISTORY = 1
+    WHEN_CHANGED = 2
+    HISTORY_IN_FUTURE = 3
+    OPTED_OUT = 4
+    ALREADY_HANDLED = 5
+    TOO_OLD = 6
+    NEXT_IS_FIRST = 7
+    WITHIN_BUFFER = 8
+    CATCH_UP = 9
+
+
+_NEW_BASELINE = (Rule.NO_HISTORY, Rule.WHEN_CHANGED, Rule.HISTORY_IN_FUTURE)
+_SKIPS = (Rule.TOO_OLD, Rule.NEXT_IS_FIRST, Rule.WITHIN_BUFFER)
+
+
+def decide(entry: Entry, record: Record | None, now: float, start: float) -> "Decision":
+    """What becomes of the schedule's most recent occurrence, given that a catch-up would begin at `start`."""
+    # An occurrence that is due, but still waiting out its jitter, has not been missed.
+    due = entry.when.previous(now - entry.offset) or 0.0
+    return Decision(entry, _first_match(entry, record, due, now, start), due, record or {}, now, start)
+
+
+def _first_match(entry: Entry, record: Record | None, due: float, now: float, start: float) -> Rule:
+    policy = entry.catchup
+    if record is None:
+        return Rule.NO_HISTORY
+    if not entry.when.is_written(record["when"], record["timezone"]):
+        return Rule.WHEN_CHANGED
+    if record["due"] > now:
+        return Rule.HISTORY_IN_FUTURE
+    if not policy.wanted:
+        return Rule.OPTED_OUT
+    rerun = policy.rerun_interrupted and record["status"] in INTERRUPTED and record["due"] == due
+    if record["due"] >= due and not rerun:
+        return Rule.ALREADY_HANDLED
+    if policy.max_age and now - due > policy.max_age:
+        return Rule.TOO_OLD
+    if (next_due := entry.when.next(due)) is not None:
+        gap = next_due + entry.offset - start
+        if gap <= 0:
+            return Rule.NEXT_IS_FIRST
+        if gap <= policy.buffer:
+            return Rule.WITHIN_BUFFER
+    return Rule.CATCH_UP
+
+
+def decide_all(
+    entries: Iterable[Entry], records: Mapping[str, Record], now: float, boot_delay: float, stagger: float
+) -> "list[Decision]":
+    """A decision for each tracked schedule, in order, with the catch-ups `stagger` apart."""
+    decisions, scheduled = [], 0
+    for entry in entries:
+        decision = decide(entry, records.get(entry.key), now, now + boot_delay + scheduled * stagger)
+        scheduled += decision.rule is Rule.CATCH_UP
+        decisions.append(decision)
+    return decisions
+
+
+def tracked(entries: Iterable[Entry]) -> tuple[list[Entry], list[Message]]:
+    """The schedules that have a history, and a warning for each that recurs but cannot have one."""
+    by_key: dict[str, Entry] = {}
+    warnings = []
+    for entry in entries:
+        if not entry.when.recurs:
+            continue
+        if entry.key in by_key:
+            text = (
+                f"Schedule '{printable(entry.name)}' has the same identity as another schedule, "
+                "so it can't be caught up. Give each schedule a unique tag."
+            )
+            warnings.append((Level.WARN, text))
+        by_key.setdefault(entry.key, entry)
+    return list(by_key.values()), warnings
+
+
+def running_message(entry: Entry, due: float) -> str:
+    missed = format_time(due, entry.when.timezone)
+    return f"Running the catch-up of schedule '{printable(entry.name)}', missed at {missed}"
+
+
+def scheduled_message(count: int) -> str:
+    return f"Scheduled {count} catch-up executions"
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    """The rule that matched, and what follows from it. Its texts are only built when they are asked for."""
+
+    entry: Entry
+    rule: Rule
+    due: float
+    """The schedule's most recent due time."""
+    record: Record
+    """What the history held: empty if nothing."""
+    now: float
+    start: float
+
+    @property
+    def run_at(self) -> float | None:
+        return self.start if self.rule is Rule.CATCH_UP else None
+
+    @property
+    def write(self) -> str | None:
+        """The status to record for `due`, if the history has to change."""
+        if self.rule in _NEW_BASELINE or (self.rule is Rule.OPTED_OUT and self.record["due"] < self.due):
+            return BASELINE
+        return SKIPPED if self.rule in _SKIPS else None
+
+    @property
+    def messages(self) -> list[Message]:
+        """What the daemon logs."""
+        name, messages = printable(self.entry.name), []
+        if self._follows_interruption:
+            due = self._time(self.record["due"])
+            text = f"The last execution of schedule '{name}', due at {due}, was interrupted."
+            messages.append((Level.NOTICE, text))
+        if verdict := self._verdict(name):
+            messages.append(verdict)
+        return messages
+
+    @property
+    def reason(self) -> str:
+        """Why, for a reader who already knows the schedule and the due time: a clause in lower case."""
+        policy = self.entry.catchup
+        lost = "interrupted" if self._follows_interruption and self.record["due"] == self.due else "missed"
+        match self.rule:
+            case Rule.NO_HISTORY:
+                return "it has no history yet, so only a baseline is recorded"
+            case Rule.WHEN_CHANGED:
+                return f"it changed {self._change()}, so only a new baseline is recorded"
+            case Rule.HISTORY_IN_FUTURE:
+                return "its history is in the future, so only a new baseline is recorded"
+            case Rule.OPTED_OUT:
+                return "it has opted out of catch-up"
+            case Rule.ALREADY_HANDLED if lost == "interrupted":
+                return "it was interrupted, and rerun_interrupted is off"
+            case Rule.ALREADY_HANDLED:
+                return f"its latest occurrence is already recorded as {self.record['status']}"
+            case Rule.CATCH_UP:
+                return f"{lost} {format_duration(self.now - self.due)} before the daemon's start"
+            case Rule.TOO_OLD:
+                return f"it is older than the catch-up window of {policy.max_age:.15g} seconds"
+            case Rule.NEXT_IS_FIRST:
+                return "the next scheduled execution is due first"
+            case Rule.WITHIN_BUFFER:
+                buffer = f"{policy.buffer:.15g} seconds"
+                return f"the next scheduled execution is within the catch-up buffer of {buffer}"
+
+    @property
+    def _follows_interruption(self) -> bool:
+        return self.rule.value >= Rule.ALREADY_HANDLED.value and self.record["status"] in INTERRUPTED
+
+    def _verdict(self, name: str) -> Message | None:
+        match self.rule:
+            case Rule.NO_HISTORY:
+                due = self._time(self.due)
+                return Level.DEBUG, f"Schedule '{name}' has no history. Recording a baseline at {due}"
+            case Rule.WHEN_CHANGED:
+                return Level.NOTICE, f"Schedule '{name}' changed {self._change()}. Recording a new baseline."
+            case Rule.HISTORY_IN_FUTURE:
+                return Level.WARN, (
+                    f"The history of schedule '{name}' is in the future. "
+                    "Has the system clock changed? Recording a new baseline."
+                )
+            case Rule.OPTED_OUT | Rule.ALREADY_HANDLED:
+                return None
+            case Rule.CATCH_UP:
+                return Level.NOTICE, (
+                    f"Schedule '{name}' missed its execution at {self._time(self.due)}. "
+                    f"Running a catch-up at {self._time(self.start)}"
+                )
+            case _:
+                return Level.NOTICE, (
+                    f"Skipping the catch-up of schedule '{name}', missed at {self._time(self.due)}, "
+                    f"because {self.reason}."
+                )
+
+    def _change(self) -> str:
+        old, new = self.record["when"], self.entry.when.text
+        if self.record["timezone"] != self.entry.when.timezone:
+            old, new = f"{old} ({self.record['timezone']})", f"{new} ({self.entry.when.timezone})"
+        return printable(f"from '{old}' to '{new}'")
+
+    def _time(self, timestamp: float) -> str:
+        return format_time(timestamp, self.entry.when.timezone)

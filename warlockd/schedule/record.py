@@ -1,0 +1,60 @@
+"""What the history remembers of one schedule, and how each event changes it."""
+
+from typing import Any
+
+from warlockd.schedule.entry import Entry
+
+Record = dict[str, Any]
+"""`tag, action, when, timezone, due, started, finished, status, exit_code, catchup`."""
+
+BASELINE = "baseline"
+SKIPPED = "skipped"
+RUNNING = "running"
+COMPLETE = "complete"
+ERROR = "error"
+TIMEOUT = "timeout"
+CANCELLED = "cancelled"
+STATUSES = (BASELINE, SKIPPED, RUNNING, COMPLETE, ERROR, TIMEOUT, CANCELLED)
+INTERRUPTED = (RUNNING, CANCELLED)
+"""The statuses that a stopped daemon leaves on an execution that it cut off."""
+
+
+def handled(entry: Entry, due: float, status: str, earlier: Record | None = None) -> Record:
+    """The record once an occurrence is dealt with. The details of the last real execution stay."""
+    earlier = earlier or {}
+    return {
+        "tag": None if entry.tag is None else entry.name,
+        "action": str(entry.action),
+        "when": entry.when.text,
+        "timezone": entry.when.timezone,
+        "due": _tidy(due),
+        "started": earlier.get("started"),
+        "finished": earlier.get("finished"),
+        "status": _checked(status),
+        "exit_code": earlier.get("exit_code"),
+        "catchup": earlier.get("catchup", False),
+    }
+
+
+def started(entry: Entry, due: float, catchup: bool, now: float) -> Record:
+    return handled(entry, due, RUNNING, {"started": _tidy(now), "catchup": bool(catchup)})
+
+
+def finished(earlier: Record | None, status: str, exit_code: int | None, now: float) -> Record:
+    if earlier is None:
+        raise ValueError("an execution cannot finish before it is marked as started")
+    return earlier | {"finished": _tidy(now), "status": _checked(status), "exit_code": exit_code}
+
+
+def name_of(record: Record) -> str:
+    return str(record["tag"] or record["action"])
+
+
+def _tidy(timestamp: float) -> float:
+    return int(timestamp) if timestamp == int(timestamp) else timestamp
+
+
+def _checked(status: str) -> str:
+    if status not in STATUSES:
+        raise ValueError(f"{status!r} is not a status: choose from {', '.join(STATUSES)}")
+    return status

@@ -1,0 +1,23 @@
+"""What both stores do with their files."""
+
+import contextlib
+import itertools
+import os
+import time
+
+_COMPANIONS = ("-journal", "-wal", "-shm")
+
+
+def move_aside(path: str) -> str:
+    """Renames a damaged SQLite file to `<path>.corrupt-<timestamp>`, and returns that name.
+
+    Close the file first. An earlier file of that name is never replaced: the timestamp is raised instead.
+    """
+    names = (f"{path}.corrupt-{timestamp}" for timestamp in itertools.count(int(time.time())))
+    aside = next(name for name in names if not os.path.lexists(name))
+    # These go first: one that was left behind would be replayed into the next file.
+    for suffix in _COMPANIONS:
+        with contextlib.suppress(FileNotFoundError):
+            os.rename(path + suffix, aside + suffix)
+    os.rename(path, aside)
+    return aside
