@@ -282,5 +282,6 @@ def _is_identifiable(given: dict[str, object], values: Values) -> bool:
     """Whether a bad schedule surely has the identity that it will have once it is mended."""
     if "tag" in values:
         return True
-    doubtful = any(key not in declared(Schedule) or key in _IDENTITY for key in given.keys() - values.keys())
+    refused = [key for key, value in given.items() if key not in values and value is not None]
+    doubtful = any(key not in declared(Schedule) or key in _IDENTITY for key in refused)
     return not doubtful and ("action" in values) != ("command" in values)

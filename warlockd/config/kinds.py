@@ -131,6 +131,8 @@ def _when(value: object) -> str | float:
 
 
 def _variable(name: str, value: object) -> str:
+    if "=" in name:
+        raise ValueError("a name cannot hold =: write the name as the key, and the rest as its value")
     # A fraction is refused because 3.10 would arrive as "3.1".
     text = str(value).lower() if isinstance(value, int) else _string(value)
     model.check_environment({_string(name): text})

@@ -36,6 +36,9 @@ class Reader:
         values: Values = {}
         members = declared(table)
         for key, value in given.items():
+            if value is REPEATED:
+                self.refuse_value(prefix + key, value, None)
+                continue
             name = key if key in members else self._find_alias(table, key, given, prefix)
             # A null is as good as no setting, except as an argument.
             if name is None or (value is None and name != "args"):
@@ -48,8 +51,6 @@ class Reader:
                     self.refuse_value(prefix + key, value, f"write a table, with {_keys(member)}")
             elif member.main_only and not self.is_main:
                 self.refuse(prefix + key, "concerns the whole daemon: move it to the main config file")
-            elif value is REPEATED:
-                self.refuse_value(prefix + key, value, None)
             elif isinstance(member.kind, MapKind):
                 values[name] = self._read_map(member.kind, value, prefix + key)
             else:

@@ -1,0 +1,175 @@
+import os
+import pwd
+import subprocess
+import tomllib
+
+import pytest
+from click.testing import CliRunner
+
+from warlockd.cli.crontab import import_crontab
+from warlockd.config.appfile import write_app_file
+from warlockd.config.crontab import parse_crontab
+from warlockd.config.load import ConfigSource
+
+ME = pwd.getpwuid(os.geteuid())
+
+
+@pytest.fixture
+def convert(write):
+    """Imports a crontab, and loads the result both as the main file and as an app."""
+
+    def convert(text, owner=ME.pw_name):
+        toml = write_app_file(parse_crontab(text.encode(), owner, "Europe/Dublin"), "crontab")
+        write("conf.d/cron.toml", toml)
+        config = ConfigSource(write("main.toml", toml), None, uid=0).load()
+        assert (config.problems, config.warnings) == ((), ())
+        return config.apps["cron"]
+
+    return convert
+
+
+def outputs(app):
+    def run(entry):
+        command = entry.action.command
+        argv = ["/bin/sh", "-c", command] if isinstance(command, str) else command
+        env = {**app.env, **entry.env}
+        return subprocess.check_output(argv, cwd=app.path, env=env, stdin=subprocess.DEVNULL).decode()
+
+    return [run(entry) for entry in app.schedules]
+
+
+def notes(text, owner=ME.pw_name):
+    return [str(note) for note in parse_crontab(text.encode(), owner, "UTC").notes]
+
+
+@pytest.mark.parametrize(
+    ("command", "output"),
+    [
+        (r"date -u -d @0 +\%Y-\%m", "1970-01\n"),
+        ("cat%one%two", "one\ntwo\n"),
+        ("cat%one%%", "one\n\n"),
+        ("cat%", ""),
+        (r"""cat%it's "100\%" $HOME \n `x`""", 'it\'s "100%" $HOME \\n `x`\n'),
+        ("read a; read b; echo $b $a # swap%1%2", "2 1\n"),
+        (r"printf '\%s' 'a\\b\c'", r"a\b\c"),
+        (r"cat; : '\\\\'%in", "in\n"),
+        ("A=b; echo $A=c", "b=c\n"),
+        ("echo 'café\t\"☕\"'", 'café\t"☕"\n'),
+    ],
+)
+@pytest.mark.parametrize("shell", ["/bin/sh", "/bin/bash"])
+def test_a_command_does_what_it_did_under_cron(convert, folder, shell, command, output):
+    assert outputs(convert(f"SHELL={shell}\nHOME={folder}\n* * * * * {command}\n")) == [output]
+
+
+def test_variables_apply_to_later_jobs_only(convert, folder):
+    show = '@daily echo "$0|$PATH|$LOGNAME|$HOME|$(pwd)|$A|$B"\n'
+    app = convert(
+        f"{show}A = ' x ' \n'B'=$A # no comment  \nHOME={folder}\nLOGNAME=other\n{show}"
+        f'SHELL=/bin/bash\nPATH=/bin\nA=""\nB=a="b"\n{show}'
+    )
+    home = ME.pw_dir if os.path.isdir(ME.pw_dir) else "/"
+    assert outputs(app) == [
+        f"/bin/sh|/usr/bin:/bin|{ME.pw_name}|{ME.pw_dir}|{home}||\n",
+        f"/bin/sh|/usr/bin:/bin|{ME.pw_name}|{folder}|{folder}| x |$A # no comment\n",
+        f'/bin/bash|/bin|{ME.pw_name}|{folder}|{folder}||a="b"\n',
+    ]
+
+
+def test_a_system_crontab_keeps_its_times_users_and_manners(convert):
+    app = convert("09,39 *\t* * 7\troot\t[ -x /a ] && /usr/lib/clean --all=1\n@weekly nobody true\n", None)
+    assert [(entry.when.text, entry.user, entry.env["LOGNAME"]) for entry in app.schedules] == [
+        ("09,39 * * * 7", "root", "root"),
+        ("@weekly", "nobody", "nobody"),
+    ]
+    assert app.schedules[0].tag.startswith("clean-")
+    assert {
+        (entry.when.timezone, entry.overlap, entry.timeout, entry.retries, entry.catchup.wanted)
+        for entry in app.schedules
+    } == {("Europe/Dublin", "allow", 0, 0, False)}
+
+
+def test_with_one_home_the_command_is_untouched(convert, folder):
+    app = convert(f"HOME={folder}\n@daily bin/backup >>log 2>&1\n")
+    assert (app.user, app.path) == (ME.pw_name, str(folder))
+    assert app.schedules[0].action.command == "bin/backup >>log 2>&1"
+
+
+def test_cron_tz_sets_the_zone_of_later_jobs(convert):
+    app = convert("TZ=Asia/Seoul\n@daily a\nCRON_TZ=Asia/Tokyo\n@daily b\n")
+    assert [entry.when.timezone for entry in app.schedules] == ["Europe/Dublin", "Asia/Tokyo"]
+
+
+def test_tags_are_unique_and_do_not_depend_on_other_lines(convert):
+    (alone,) = convert("@daily backup\n").schedules
+    tags = [entry.tag for entry in convert("@hourly backup\n@daily backup\n@daily backup\n").schedules]
+    assert (len(set(tags)), tags[1]) == (3, alone.tag)
+
+
+def test_a_file_from_windows_reads_like_a_clean_one(convert):
+    assert convert("\ufeffA=é\r\n\r\n \t# note\r\n  0  1\t* * *   echo $A") == convert(
+        "A=é\n0 1 * * * echo $A\n"
+    )
+
+
+@pytest.mark.parametrize(
+    ("line", "note"),
+    [
+        ("MAILTO=ops@example.org", "MAILTO does not carry over"),
+        ("@daily serve &", "background"),
+        ("@daily (nohup serve >/dev/null 2>&1 &) && echo ok", "background"),
+        ("@daily work &>/dev/null", "background"),
+        ("@daily screen -dmS bot ./bot", "background"),
+        ("@daily setsid serve", "background"),
+        ("@reboot work", "each time warlockd starts"),
+        ("@daily root run-parts /etc/cron.daily", "add --system"),
+        ("61 * * * * work", 'left out: "61 * * * *"'),
+        ("0 0 31 2 * work", "left out"),
+        ("@sometimes work", "left out"),
+        ("* * * * *", "left out: a job is five time fields"),
+        ("export A=b", "left out"),
+        ("CRON_TZ=Nowhere", "left out"),
+        ("@daily echo \0", "left out"),
+    ],
+)
+def test_what_cannot_carry_over_is_named_with_its_line(folder, line, note):
+    (found,) = notes(f"HOME={folder}\n{line}\n")
+    assert found.startswith("line 2: ")
+    assert note in found
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'MAILTO=""',
+        "@daily a && b >/dev/null 2>&1",
+        "@daily curl 'x?a&b' \"y&z\" a\\&b # R&D",
+        "@daily a & b & wait",
+        "SHELL=/bin/bash\n@daily work &>/dev/null",
+    ],
+)
+def test_an_ordinary_line_needs_no_note(folder, line):
+    assert notes(f"HOME={folder}\n{line}\n") == []
+
+
+def test_doubtful_users_and_homes_are_named():
+    assert "no user no-such-user" in notes("@daily no-such-user work", None)[0]
+    assert "leave out --system" in notes("@daily /bin/work now", None)[0]
+    assert "does not exist, so it runs in /" in notes("HOME=/no/such/home\n@daily work")[0]
+
+
+def test_the_command_prints_the_file_and_fails_if_a_line_is_left_out(monkeypatch):
+    monkeypatch.setenv("TZ", ":Asia/Tokyo")
+    crontab = b"# caf\xe9\n@daily root work\n@often root \x1b[2Jplay\n"
+    result = CliRunner().invoke(import_crontab, ["--system", "-"], input=crontab)
+    assert result.exit_code == 1
+    assert "standard input: line 3: left out" in result.output
+    assert "#   @often root \\x1b[2Jplay" in result.output
+    result = CliRunner().invoke(import_crontab, ["--user", "root", "-"], input="HOME=/\n@daily work\n")
+    document = tomllib.loads(result.output)
+    assert (result.exit_code, document["timezone"], document["app"]["user"]) == (0, "Asia/Tokyo", "root")
+
+
+def test_a_crontab_with_no_job_gives_an_app_with_none(convert):
+    assert convert("# Nothing.\nPATH=/bin\n", None).schedules == ()
+    assert "no job" in CliRunner().invoke(import_crontab, ["--system", "-"], input="").output
