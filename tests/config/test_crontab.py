@@ -107,7 +107,7 @@ def test_tags_are_unique_and_do_not_depend_on_other_lines(convert):
 
 
 def test_a_file_from_windows_reads_like_a_clean_one(convert):
-    assert convert("\ufeffA=é\r\n\r\n \t# note\r\n  0  1\t* * *   echo $A") == convert(
+    assert convert("\ufeffA=é\r\n\r\n \t# note\r\n  0  1\t* * *   echo $A ") == convert(
         "A=é\n0 1 * * * echo $A\n"
     )
 
@@ -127,6 +127,7 @@ def test_a_file_from_windows_reads_like_a_clean_one(convert):
         ("0 0 31 2 * work", "left out"),
         ("@sometimes work", "left out"),
         ("* * * * *", "left out: a job is five time fields"),
+        ("0\u00a01 * * * work now", "the line holds U+00A0"),
         ("export A=b", "left out"),
         ("CRON_TZ=Nowhere", "left out"),
         ("@daily echo \0", "left out"),

@@ -46,7 +46,7 @@ def test_defaults_apply_with_no_file(folder):
 
 def test_json_is_found_before_toml(write):
     toml = write("configs/agent.toml", "")
-    assert load_config().file == toml
+    assert list(map(str, load_config().warnings)) == [f"{toml}: is empty, so the defaults apply"]
     json = write("configs/agent.json", {})
     config = load_config()
     assert (config.file, [warning.file for warning in config.warnings]) == (json, [toml])
@@ -189,6 +189,8 @@ def test_other_environments_are_checked_except_for_their_users(write):
         ('app.path = "a\\u0000"', "holds a NUL"),
         ('"\\u001b[2J" = 1', "\\x1b[2J: unknown setting"),
         ("[log]\nlevel = 'info'\nlevel = 'warn'", "level is set twice"),
+        ("timezone =\u00a0'UTC'", "the line holds U+00A0 in place of a plain space"),
+        ('{"timezone": \u201cUTC\u201d}', "the line holds U+201C"),
         ("process.timeout = 90s", "text goes in double quotes"),
         ('app.path = "C:\\shop"', "write each backslash twice"),
         (b"\n# caf\xe9", "line 2 is not UTF-8 text"),

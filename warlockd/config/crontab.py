@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from warlockd.config.document import exists
 from warlockd.config.reader import show
+from warlockd.config.syntax import name_lookalike
 from warlockd.model import printable
 from warlockd.schedule.when import check_timezone, parse_when
 
@@ -89,7 +90,7 @@ def parse_crontab(content: bytes, owner: str | None, timezone: str) -> Crontab:
                 crontab.jobs.append(job)
                 crontab.notes += [Note(number, text) for text in _remarks_on_job(job, owner)]
         except ValueError as error:
-            crontab.notes.append(Note(number, f"left out: {error}", line))
+            crontab.notes.append(Note(number, f"left out: {error}{name_lookalike(line)}", line))
     return crontab
 
 
@@ -127,6 +128,8 @@ def _parse_job(number: int, line: str, owner: str | None, timezone: str, variabl
     before_command = count + (owner is None)
     words = re.split(r"[ \t]+", line, maxsplit=before_command)
     command, stdin = split_input("".join(words[before_command:]))
+    if not command.rstrip(" \t").endswith("\\"):
+        command = command.rstrip(" \t")
     if not command.strip():
         needs = "a command" if owner else "a user and a command"
         raise ValueError(f"a job is five time fields or a macro, then {needs}; a variable is NAME=value")

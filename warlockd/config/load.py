@@ -128,6 +128,8 @@ class ConfigSource:
         problems = self._apply_main(survey, starting) + self._apply_apps(survey, starting)
         cure = "end the name in .toml or .json"
         warnings = [Problem(printable(path), f"is not read: {cure}") for path in survey.strays]
+        if self._file and is_blank(self._applied[MAIN_APP].content):
+            warnings.append(Problem(self._file, "is empty, so the defaults apply"))
         preferred, other = self._candidates()
         if survey.main == preferred and os.path.lexists(other):
             warnings.append(Problem(other, f"is not read, since {preferred} comes first: keep only one"))

@@ -32,13 +32,22 @@ def is_blank(content: bytes) -> bool:
     return not content.removeprefix(b"\xef\xbb\xbf").strip()
 
 
+def name_lookalike(line: str) -> str:
+    """Names what a web page or a word processor put in place of a space or a quote, if anything."""
+    found = re.search(r"[^\S \t\n]|[\u200b\u2018-\u201f\ufeff]", line)
+    return (
+        f": the line holds U+{ord(found[0]):04X} in place of a plain space, quote or newline" if found else ""
+    )
+
+
 def _parse_json(text: str) -> dict[str, object]:
     try:
         document = json.loads(text, object_pairs_hook=_mark_repeats)
     except json.JSONDecodeError as error:
         cause = error.msg.removesuffix(" at")
         place = f"at line {error.lineno}, column {error.colno}"
-        raise ValueError(f"not valid JSON: {cause} ({place}){_json_cure(error)}") from None
+        cure = _json_cure(error) or name_lookalike(text[error.pos : error.pos + 1])
+        raise ValueError(f"not valid JSON: {cause} ({place}){cure}") from None
     if not isinstance(document, dict):
         raise ValueError("a JSON config is one object: write { ... } around the settings")
     return document
@@ -75,14 +84,18 @@ def _parse_toml(text: str) -> dict[str, object]:
 
 
 def _toml_cure(message: str, text: str) -> str:
+    place = re.search(r"at line (\d+), column (\d+)", message)
+    lines = text.replace("\r\n", "\n").split("\n")[: int(place[1])] if place else []
+    if place and (cure := name_lookalike(lines[-1][int(place[2]) - 1 :][:1])):
+        return cure
     if message.startswith("Unescaped"):
         return ": write each backslash twice, or put the text in single quotes"
     if message.startswith(("Invalid value", "Expected newline")):
         return ': text goes in double quotes, as in "90s", and true and false are in lower case'
     if message.startswith("Cannot declare"):
         return ": keep a table's settings under one heading, and start each schedule with [[schedule]]"
-    if message.startswith("Cannot overwrite") and (place := re.search(r"at line (\d+)", message)):
-        for line in reversed(text.split("\n")[: int(place[1])]):
+    if message.startswith("Cannot overwrite"):
+        for line in reversed(lines):
             if key := re.match(r"""\s*(?:([\w."'-][\w."' \t-]*)=|\[+([\w. -]+)\])""", line):
                 return f": {(key[1] or key[2]).strip()} is set twice; remove one"
     return ""
