@@ -1,7 +1,9 @@
 """The forms that a schedule's `when` takes, behind one interface in Unix seconds."""
 
+import math
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from warlockd.model import parse_duration
@@ -39,6 +41,13 @@ class When(ABC):
     @abstractmethod
     def describe(self) -> str:
         """The same in plain English."""
+
+    def dues(self, after: float, until: float = math.inf) -> Iterator[float]:
+        """The due times after one moment, up to and including another."""
+        due = self.next(after)
+        while due is not None and due <= until:
+            yield due
+            due = self.next(due)
 
     def is_written(self, text: str, timezone: str) -> bool:
         """Whether `text` and `timezone` would give this same `when`."""

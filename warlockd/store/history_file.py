@@ -114,7 +114,7 @@ class Writer:
 def _connect(path: str, options: str, patience: float = 0) -> sqlite3.Connection:
     uri = Path(path).as_uri()
     return sqlite3.connect(
-        f"{uri}?{options}", patience, isolation_level=None, check_same_thread=False, uri=True
+        f"{uri}?{options}", timeout=patience, isolation_level=None, check_same_thread=False, uri=True
     )
 
 

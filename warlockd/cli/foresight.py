@@ -1,0 +1,255 @@
+"""The commands that need no daemon to say what ran and what will: `next`, `plan` and `history`."""
+
+import itertools
+import os
+import socket
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import click
+
+from warlockd.cli import display
+from warlockd.cli.display import Cell, Styled
+from warlockd.cli.options import TIME_FORMS, TIMEZONE, config_option, env_option, json_option, parse_time
+from warlockd.errors import WarlockdError
+from warlockd.model import Level, format_duration, printable
+from warlockd.schedule.when import When, parse_when
+from warlockd.schedule.zones import format_time
+
+if TYPE_CHECKING:
+    from warlockd.config.resolved import Config
+    from warlockd.schedule.plan import Plan
+    from warlockd.schedule.record import Record
+
+_DAY = 86400
+_SCHEDULES_SHOWN = 20
+_EVENTS_LISTED = 100_000
+
+
+@click.command("next")
+@click.argument("words", metavar="EXPR", nargs=-1, required=True)
+@click.option("--timezone", type=TIMEZONE, default="UTC", help="The zone to read it in. Default: UTC.")
+@click.option(
+    "-n", "number", type=click.IntRange(1, 100_000), default=5, metavar="N", help="How many. Default: 5."
+)
+@click.option(
+    "--from", "origin", metavar="TIME", default="now", help=f"Start at a time such as {TIME_FORMS}."
+)
+@json_option
+def next_(words: tuple[str, ...], timezone: str, number: int, origin: str, as_json: bool) -> None:
+    """Show when an expression is next due, and say it in words.
+
+    EXPR is anything that a schedule's `when` can be. Quote it, or the shell expands its stars.
+
+    \b
+    Example:
+      warlockd next "30 2 * * mon-fri" --timezone Europe/Berlin -n 3
+    """
+    now = time.time()
+    try:
+        when = parse_when(" ".join(words), timezone)
+    except ValueError as error:
+        hint = "; put the expression in quotes" if len(words) > 5 else ""
+        raise click.BadParameter(printable(f"{error}{hint}"), param_hint="EXPR") from None
+    dues = list(itertools.islice(when.dues(parse_time(origin, "--from", timezone, now)), number))
+    if as_json:
+        display.print_json_list(format_time(due, timezone) for due in dues)
+        return
+    display.print_line(Styled(when.describe(), "bold"), Styled(f" ({timezone})", "dim"))
+    display.print_table([], _due_rows(when, dues, now))
+    if not dues and not when.at_boot:
+        display.print_line("It is never due again.")
+
+
+def _due_rows(when: When, dues: list[float], now: float) -> Iterator[list[Cell]]:
+    offset = None
+    for due in dues:
+        local = display.local_time(due, when.timezone)
+        change = "" if offset in (None, local.utcoffset()) else ", after the clocks change"
+        offset = local.utcoffset()
+        distance = Styled(display.format_relative(due, now) + change, "yellow" if change else "dim")
+        yield [f"{local:%a} {format_time(due, when.timezone)}", distance]
+
+
+@click.command(epilog=f"Times are in the config's time zone. Write {TIME_FORMS}.")
+@config_option
+@env_option
+@click.option(
+    "--down",
+    nargs=2,
+    metavar="FROM TO",
+    help="Suppose that all ran until FROM, and the daemon was off until TO.",
+)
+@click.option("--until", metavar="TIME", help="How far to look. Default: a day past TO, or past now.")
+@click.option(
+    "--limit",
+    type=click.IntRange(1, 10**9),
+    metavar="N",
+    help=f"The most schedules to show ({_SCHEDULES_SHOWN}), or events to list as JSON ({_EVENTS_LISTED:,}).",
+)
+@json_option
+def plan(
+    config_file: str | None,
+    environment: str | None,
+    down: tuple[str, str] | None,
+    until: str | None,
+    limit: int | None,
+    as_json: bool,
+) -> None:
+    """Show what would run, by the daemon's own rules, on a timeline.
+
+    If the daemon is stopped, the plan is for starting it now, with the catch-ups that its history calls for.
+
+    \b
+    Examples:
+      warlockd plan --down 11:00 14:00
+      warlockd plan --down "fri 18:00" "mon 08:00" --until +6h
+    """
+    from warlockd.cli.plan_report import print_report
+
+    config = _load(config_file, environment)
+    for problem in (*config.problems, *config.warnings):
+        display.warn(str(problem))
+    made, premise = _make_plan(config, down, until, time.time())
+    if as_json:
+        _print_events(made, config.timezone, limit or _EVENTS_LISTED)
+    else:
+        print_report(made, premise, config.timezone, limit or _SCHEDULES_SHOWN)
+
+
+def _make_plan(
+    config: "Config", down: tuple[str, str] | None, until: str | None, now: float
+) -> "tuple[Plan, str]":
+    """The plan, and what it supposes."""
+    from warlockd.cli.plan_report import moment, outage_premise
+    from warlockd.schedule.plan import StartPolicy, plan_outage, plan_running, plan_start
+
+    entries, timezone = config.schedules, config.timezone
+    policy = StartPolicy(config.catchup, config.boot_delay, config.stagger)
+
+    def later(text: str, option: str, after: float) -> float:
+        at = parse_time(text, option, timezone, now, after)
+        if at <= after:
+            message = f"{format_time(at, timezone)} is not after {format_time(after, timezone)}"
+            raise click.BadParameter(message, param_hint=option)
+        return at
+
+    def horizon(start: float) -> float:
+        return start + _DAY if until is None else later(until, "--until", start)
+
+    if down:
+        stop = parse_time(down[0], "--down", timezone, now)
+        start = later(down[1], "--down", stop)
+        return plan_outage(entries, policy, stop, start, horizon(start)), outage_premise(
+            stop, start, timezone
+        )
+    if _is_listening(config.socket_path):
+        return plan_running(entries, now, horizon(now)), f"From now, {moment(now, timezone)}"
+    records = _read_history(config.history_file) if config.catchup else {}
+    premise = f"If the daemon starts now, {moment(now, timezone)}"
+    return plan_start(entries, records, policy, now, horizon(now)), premise
+
+
+def _is_listening(path: str) -> bool:
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        try:
+            probe.connect(path)
+        except OSError as error:
+            # A daemon that is too busy for us, or closed to us, is still running.
+            return isinstance(error, BlockingIOError | PermissionError)
+    return True
+
+
+def _print_events(made: "Plan", timezone: str, limit: int) -> None:
+    events = made.events()
+    display.print_json_list(
+        {
+            "at": format_time(event.at, timezone),
+            "due": format_time(event.due, timezone),
+            "tag": event.entry.name,
+            "kind": event.kind,
+            "reason": event.reason,
+        }
+        for event in itertools.islice(events, limit)
+    )
+    if left_out := next(events, None):
+        at = format_time(left_out.at, timezone)
+        display.warn(f"The list stops after {limit:,} events, at {at}. Raise --limit for more.")
+
+
+@click.command()
+@config_option
+@env_option
+@json_option
+def history(config_file: str | None, environment: str | None, as_json: bool) -> None:
+    """Show each schedule's latest execution, read from the history file.
+
+    It works whether or not the daemon is running, and changes nothing.
+
+    \b
+    Example:
+      warlockd history --config /etc/warlockd/warlockd.toml
+    """
+    from warlockd.schedule.record import name_of
+
+    config = _load(config_file, environment)
+    records = sorted(_read_history(config.history_file).values(), key=name_of)
+    if as_json:
+        display.print_json_list(records)
+        return
+    if not config.catchup:
+        display.warn("Catch-up is disabled, so nothing is being recorded. task.catchup.enabled turns it on.")
+    if not records:
+        display.print_line(f"There are no records in {config.history_file}.")
+    now = time.time()
+    display.print_table(
+        ["SCHEDULE", "WHEN", "STATUS", f"DUE ({config.timezone})", "LAST EXECUTION"],
+        (
+            [
+                name_of(record),
+                record["when"],
+                display.status_cell(record["status"]),
+                display.format_moment(record["due"], config.timezone),
+                _last_execution(record, now),
+            ]
+            for record in records
+        ),
+    )
+
+
+def _last_execution(record: "Record", now: float) -> Cell:
+    if record["started"] is None:
+        return None
+    facts = [display.format_relative(record["started"], now) + " as a catch-up" * record["catchup"]]
+    if record["finished"] is not None:
+        facts.append(f"took {format_duration(max(record['finished'] - record['started'], 0))}")
+    if record["exit_code"]:
+        facts.append(f"exit {record['exit_code']}")
+    return ", ".join(facts)
+
+
+def _load(config_file: str | None, environment: str | None) -> "Config":
+    from warlockd.config.load import load_config
+
+    return load_config(config_file, environment, or_system=True)
+
+
+class _RaisingLog:
+    def log(self, level: int, message: str) -> None:
+        if level >= Level.ERROR:
+            raise WarlockdError(message)
+
+
+def _read_history(file: str) -> "dict[str, Record]":
+    """No records where there is no file. One that cannot be read is an error."""
+    from warlockd.store.history import History
+
+    try:
+        os.stat(file)
+    except OSError as error:
+        if isinstance(error, FileNotFoundError):
+            return {}
+    reader = History.open(file, _RaisingLog())
+    return reader.all() if reader else {}
