@@ -9,11 +9,18 @@ from itertools import accumulate
 VERSION = 1
 MAX_MESSAGE = 16 * 2**20
 MAX_DEPTH = 200
+SHORT_ID = 12
 SYSTEM_SOCKET = "/run/warlockd/warlockd.sock"
 
 _MAX_ADDRESS = 107
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+
+
+def new_ids(count: int) -> list[str]:
+    """Task ids. Those of a batch are neighbours in the store's index, yet differ within SHORT_ID digits."""
+    first = int.from_bytes(os.urandom(10))
+    return [f"{(first + (number << 32)) % 2**80:020x}" for number in range(count)]
 
 
 def state_folder() -> str:

@@ -1,0 +1,56 @@
+"""The two clocks, and the kernel timers that wake the loop for them."""
+
+import ctypes
+import math
+import os
+import time
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_ABSOLUTE = 1
+_CANCEL_ON_SET = 2
+_FAR_FUTURE = 2 ** (8 * ctypes.sizeof(ctypes.c_long) - 1) - 1
+
+
+class Clock:
+    """Due times follow the wall clock. Timeouts follow the monotonic one, which nobody can set."""
+
+    def wall(self) -> float:
+        return time.time()
+
+    def monotonic(self) -> float:
+        return time.monotonic()
+
+
+class _TimerFd:
+    def __init__(self, clock_id: int) -> None:
+        self.fd: int = _libc.timerfd_create(clock_id, os.O_NONBLOCK | os.O_CLOEXEC)
+        if self.fd < 0:
+            raise OSError(ctypes.get_errno(), "cannot create a timer")
+        self._setting = (ctypes.c_long * 4)()
+
+    def _set(self, flags: int, seconds: int, nanoseconds: int) -> None:
+        self._setting[2:] = [seconds, nanoseconds]
+        _libc.timerfd_settime(self.fd, flags, self._setting, None)
+
+
+class Alarm(_TimerFd):
+    """Readable once a delay has passed. epoll's own timeout would round up to a millisecond."""
+
+    def __init__(self) -> None:
+        super().__init__(time.CLOCK_MONOTONIC)
+
+    def set(self, delay: float) -> None:
+        """Infinity is never."""
+        nanoseconds = 0 if delay == math.inf else max(1, int(min(delay, 2**30) * 1e9))
+        self._set(0, *divmod(nanoseconds, 10**9))
+
+
+class StepAlarm(_TimerFd):
+    """Readable once the wall clock has been set, or the host has woken from a suspend."""
+
+    def __init__(self) -> None:
+        super().__init__(time.CLOCK_REALTIME)
+        self.rearm()
+
+    def rearm(self) -> None:
+        self._set(_ABSOLUTE | _CANCEL_ON_SET, _FAR_FUTURE, 0)

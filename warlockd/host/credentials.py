@@ -1,0 +1,69 @@
+"""Who is at the other end of a socket, and what the user database says of them."""
+
+import array
+import ctypes
+import errno
+import grp
+import os
+import pwd
+import socket
+from typing import NamedTuple
+
+from warlockd.protocol import peer_credentials
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_SO_PEERGROUPS = {"sparc64": 0x3D, "parisc": 0x4034}.get(os.uname().machine, 59)
+
+
+class Peer(NamedTuple):
+    uid: int
+    gid: int
+    groups: frozenset[int]
+
+
+class Account(NamedTuple):
+    uid: int
+    gid: int
+    groups: tuple[int, ...]
+    name: str
+    home: str
+
+
+def identify(connection: socket.socket) -> Peer:
+    _, uid, gid = peer_credentials(connection)
+    # socket.getsockopt stops at 256 groups. The first call, with no room, only learns the size.
+    size = ctypes.c_uint(0)
+    arguments = connection.fileno(), socket.SOL_SOCKET, _SO_PEERGROUPS
+    if _libc.getsockopt(*arguments, None, ctypes.byref(size)) and ctypes.get_errno() != errno.ERANGE:
+        raise OSError(ctypes.get_errno(), "cannot read the groups of a client")
+    groups = ctypes.create_string_buffer(size.value)
+    if _libc.getsockopt(*arguments, groups, ctypes.byref(size)):
+        raise OSError(ctypes.get_errno(), "cannot read the groups of a client")
+    return Peer(uid, gid, frozenset([gid, *array.array("I", groups.raw)]))
+
+
+def find_account(user: str | int) -> Account | None:
+    """The account with that name or uid."""
+    try:
+        entry = pwd.getpwnam(user) if isinstance(user, str) else pwd.getpwuid(user)
+    except KeyError:
+        return find_account(int(user)) if isinstance(user, str) and user.isdecimal() else None
+    groups = tuple(sorted(os.getgrouplist(entry.pw_name, entry.pw_gid)))
+    return Account(entry.pw_uid, entry.pw_gid, groups, entry.pw_name, entry.pw_dir)
+
+
+def nameless_account(uid: int, gid: int) -> Account:
+    """For a uid that the database lacks, as is usual in a container."""
+    return Account(uid, gid, (gid,), str(uid), "/")
+
+
+def find_group(name: str) -> int | None:
+    try:
+        return grp.getgrnam(name).gr_gid
+    except KeyError:
+        return int(name) if name.isdecimal() else None
+
+
+def database_version() -> list[int]:
+    """Changes when a local user or group does."""
+    return [os.stat(file).st_ctime_ns for file in ("/etc/passwd", "/etc/group") if os.access(file, os.F_OK)]

@@ -1,0 +1,113 @@
+"""Starting a program as another user, and signalling a process without mistaking it for another."""
+
+import contextlib
+import ctypes
+import fcntl
+import os
+import resource
+import signal
+from collections.abc import Mapping, Sequence
+from typing import NoReturn
+
+from warlockd.host.credentials import Account
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_PR_SET_PDEATHSIG = 1
+_PR_CAP_AMBIENT, _CLEAR_ALL = 47, 4
+_INHERITED_FILE_LIMIT = resource.getrlimit(resource.RLIMIT_NOFILE)
+
+
+def raise_file_limit() -> None:
+    """Lets this process have all the descriptors it may. What it spawns gets the old limit."""
+    hard = _INHERITED_FILE_LIMIT[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+
+
+def restore_file_limit() -> None:
+    resource.setrlimit(resource.RLIMIT_NOFILE, _INHERITED_FILE_LIMIT)
+
+
+def spawn(
+    argv: Sequence[str], env: Mapping[str, str], fds: Sequence[int], account: Account | None, nice: int
+) -> int:
+    """Starts a program with `fds` as its descriptors 0, 1, 2 and so on, and nothing else of ours.
+
+    Unlike `subprocess`, it does not wait for the exec, which a user's file system could stall.
+    If that fails, the child says why on its descriptor 2 and exits with 127.
+    """
+    parent = os.getpid()
+    # A signal that reached the child before the exec would be written to our loop's pipe.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    try:
+        if pid := os.fork():
+            return pid
+        _become(argv, env, fds, account, nice, parent)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def _become(
+    argv: Sequence[str],
+    env: Mapping[str, str],
+    fds: Sequence[int],
+    account: Account | None,
+    nice: int,
+    parent: int,
+) -> NoReturn:
+    step = "arrange the descriptors"
+    try:
+        out_of_the_way = [fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, len(fds)) for fd in fds]
+        for target, fd in enumerate(out_of_the_way):
+            os.dup2(fd, target)
+        os.closerange(len(fds), 2**31 - 1)
+        os.setsid()
+        restore_file_limit()
+        step = f"set process.nice to {nice}"
+        os.nice(nice)
+        if account:
+            step = f"become the user {account.name}"
+            os.setgroups(account.groups)
+            os.setresgid(account.gid, account.gid, account.gid)
+            os.setresuid(account.uid, account.uid, account.uid)
+        _libc.prctl(_PR_CAP_AMBIENT, _CLEAR_ALL, 0, 0, 0)
+        _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)  # After the switch of user, which clears it.
+        if os.getppid() == parent:
+            for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+                signal.signal(number, signal.SIG_DFL)
+            signal.pthread_sigmask(signal.SIG_SETMASK, [])
+            step = f"run {argv[0]}"
+            os.execvpe(argv[0], list(argv), env)
+    except Exception as error:
+        os.write(2, os.fsencode(f"cannot {step}: {getattr(error, 'strerror', error)}\n"))
+    finally:
+        os._exit(127)
+
+
+class PinnedProcess:
+    """A process that someone else forked, held by a pidfd so that its pid cannot come to mean another."""
+
+    def __init__(self, pid: int, parent: int, uid: int) -> None:
+        """Raises ProcessLookupError unless `pid` is a child of `parent` that belongs to `uid`."""
+        self.pid = pid
+        self._fd = os.pidfd_open(pid)
+        try:
+            with open(f"/proc/{pid}/status", "rb", buffering=0) as file:
+                status = file.read(1024)
+            signal.pidfd_send_signal(self._fd, 0)  # It is still there, so the status was its own.
+            if b"\nPPid:\t%d\n" % parent not in status or b"\nUid:\t%d\t" % uid not in status:
+                raise ProcessLookupError(f"process {pid} is not the runner that it was said to be")
+        except BaseException:
+            self.close()
+            raise
+
+    def signal_group(self, number: int) -> None:
+        """Signals the process, and the group that it leads."""
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            signal.pidfd_send_signal(self._fd, 0)
+            if os.getpgid(self.pid) == self.pid:
+                os.killpg(self.pid, number)
+            else:
+                signal.pidfd_send_signal(self._fd, number)
+
+    def close(self) -> None:
+        os.close(self._fd)

@@ -1,0 +1,109 @@
+"""Where log lines go: the journal, or a stream. Neither ever blocks."""
+
+import os
+import select
+import socket
+import time
+from collections import deque
+from collections.abc import Mapping, Sequence
+
+from warlockd.model import Level
+
+_JOURNAL_SOCKET = "/run/systemd/journal/socket"
+_PRIORITIES = {Level.DEBUG: 7, Level.INFO: 6, Level.NOTICE: 5, Level.WARN: 4, Level.ERROR: 3}
+
+
+class Sink:
+    """Holds lines until `fd` takes them. The lines and the fields hold no control character."""
+
+    def __init__(self, fd: int) -> None:
+        self.fd = fd
+        self.held = 0
+        self._chunks: deque[bytes] = deque()
+        self._poll = select.poll()
+        self._poll.register(fd, select.POLLOUT)
+
+    def add(self, now: float, level: Level, lines: Sequence[str], fields: Mapping[str, str]) -> None:
+        raise NotImplementedError
+
+    def flush(self) -> None:
+        """Writes what can be written without waiting."""
+        while self._chunks:
+            chunk = self._chunks[0]
+            try:
+                written = self._write(chunk)
+            except BlockingIOError:
+                return
+            except OSError:
+                written = len(chunk)  # A log that is full or gone has nowhere to say so.
+            self.held -= written
+            if written < len(chunk):
+                self._chunks[0] = chunk[written:]
+            else:
+                self._chunks.popleft()
+
+    def drain(self, patience: float) -> None:
+        """Writes everything, unless the reader stalls for that many seconds."""
+        while self._chunks and self._poll.poll(patience * 1000):
+            self.flush()
+
+    def _hold(self, chunk: bytes) -> None:
+        self._chunks.append(chunk)
+        self.held += len(chunk)
+
+    def _write(self, chunk: bytes) -> int:
+        raise NotImplementedError
+
+
+class StreamSink(Sink):
+    def __init__(self, fd: int) -> None:
+        super().__init__(fd)
+        self._second, self._stamp = 0, ""
+
+    def add(self, now: float, level: Level, lines: Sequence[str], fields: Mapping[str, str]) -> None:
+        if int(now) != self._second:
+            self._second, self._stamp = int(now), time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(now))
+        prefix = f"{self._stamp}.{int(now % 1 * 1000):03} {level.name:6} "
+        text = (prefix + f"\n{prefix}".join(lines) + "\n").encode()
+        for start in range(0, len(text), select.PIPE_BUF):
+            self._hold(text[start : start + select.PIPE_BUF])
+
+    def _write(self, chunk: bytes) -> int:
+        # Standard error is shared with other programs, so it cannot be made non-blocking.
+        # A pipe that polls as writable takes PIPE_BUF bytes without blocking.
+        if not self._poll.poll(0):
+            raise BlockingIOError
+        return os.write(self.fd, chunk)
+
+
+class JournalSink(Sink):
+    """The journal's native protocol, which carries a priority and fields with each line."""
+
+    def __init__(self) -> None:
+        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
+        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 8 * 2**20)
+        # Only a connected socket polls as unwritable while the journal's queue is full.
+        self._socket.connect(_JOURNAL_SOCKET)
+        super().__init__(self._socket.fileno())
+
+    def add(self, now: float, level: Level, lines: Sequence[str], fields: Mapping[str, str]) -> None:
+        head = f"PRIORITY={_PRIORITIES[level]}\nSYSLOG_IDENTIFIER=warlockd\n"
+        head += "".join(f"{name}={value}\n" for name, value in fields.items())
+        for line in lines:
+            self._hold(f"{head}MESSAGE={line}\n".encode())
+
+    def _write(self, chunk: bytes) -> int:
+        try:
+            return self._socket.send(chunk)
+        except BlockingIOError:
+            raise
+        except OSError:
+            self._socket.connect(_JOURNAL_SOCKET)  # The journal's socket was made anew.
+            return self._socket.send(chunk)
+
+
+def standard_sink() -> Sink:
+    """The journal if standard error leads there, else standard error."""
+    stream = os.fstat(2)
+    journalled = os.environ.get("JOURNAL_STREAM") == f"{stream.st_dev}:{stream.st_ino}"
+    return JournalSink() if journalled and os.path.exists(_JOURNAL_SOCKET) else StreamSink(2)

@@ -1,0 +1,90 @@
+"""Finding what an action names, and calling it."""
+
+import _signal  # type: ignore[import-not-found]
+import os
+import sys
+from types import CoroutineType, FunctionType, ModuleType
+
+from .environment import CannotStart
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, NoReturn
+
+
+def call(action: "dict[str, Any]", params: "list[Any]", kwargs: "dict[str, Any]") -> object:
+    if "command" in action:
+        _execute(action["command"], params, action.get("stdin"))
+    result = find(action)(*params, **kwargs)
+    if isinstance(result, CoroutineType):
+        import asyncio
+
+        return asyncio.run(result)
+    return result
+
+
+def find(action: "dict[str, Any]") -> "Any":
+    if "pickle" in action:
+        return _unpickle(action)
+    if "command" in action:
+        import shutil
+
+        if not shutil.which(action["command"][0]):
+            raise CannotStart("there is no such program, or it may not be executed")
+        return None
+    __import__(action["module"])
+    target: Any = sys.modules[action["module"]]
+    for name in action["attributes"]:
+        target = _step(target, name)
+    if not callable(target):
+        raise CannotStart(f"{action['module']}:{'.'.join(action['attributes'])} cannot be called")
+    return target
+
+
+def _step(owner: "Any", name: str) -> "Any":
+    if isinstance(owner, ModuleType) and not hasattr(owner, name):
+        # `App\Models\Report::daily` may be laid out as in PHP, with the class in App/Models/Report.py.
+        namesake = getattr(owner, owner.__name__.rpartition(".")[2], None)
+        if isinstance(namesake, type):
+            return _step(namesake, name)
+        if hasattr(owner, "__path__"):
+            __import__(owner.__name__, fromlist=[name])
+    found = getattr(owner, name)
+    if isinstance(owner, type) and isinstance(found, FunctionType):
+        declared = next((vars(cls)[name] for cls in owner.__mro__ if name in vars(cls)), None)
+        if not isinstance(declared, staticmethod):
+            return getattr(owner(), name)
+    return found
+
+
+def _unpickle(action: "dict[str, Any]") -> "Any":
+    import binascii
+    import importlib.util
+    import pickle
+
+    # Bytecode of another version does not fail to load: it crashes the interpreter.
+    if action["magic"] != importlib.util.MAGIC_NUMBER.hex():
+        raise CannotStart(
+            f"the function was sent by value from Python {action['python']}, and the app runs Python "
+            f"{sys.version.split()[0]}: put it in a module and submit it by name"
+        )
+    return pickle.loads(binascii.a2b_base64(action["pickle"]))
+
+
+def _execute(command: str | list[str], params: "list[Any]", stdin: str | None) -> "NoReturn":
+    import json
+
+    argv = ["/bin/sh", "-c", command, "sh"] if isinstance(command, str) else command
+    words = [param if isinstance(param, str) else json.dumps(param) for param in params]
+    if stdin is not None:
+        with open(os.memfd_create("stdin"), "w+b") as file:
+            file.write(stdin.encode())
+            file.seek(0)
+            os.dup2(file.fileno(), 0)
+    sys.stdout.flush()
+    for ignored_by_python in (_signal.SIGPIPE, _signal.SIGXFSZ):
+        _signal.signal(ignored_by_python, _signal.SIG_DFL)
+    try:
+        os.execvp(argv[0], argv + words)
+    except OSError as error:
+        raise CannotStart(f"cannot run {argv[0]}: {error.strerror}") from None

@@ -1,0 +1,82 @@
+"""`warlockd.current()`: what a run knows of itself, and its line to the daemon."""
+
+import _thread
+import json
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from datetime import datetime
+    from typing import Any
+
+OWN_EVENTS = ("task.started", "task.retrying", "task.finished")
+
+_LEVELS = {"debug": 10, "info": 20, "notice": 25, "warn": 30, "warning": 30, "error": 40}
+
+
+class Run:
+    """The run that this process is."""
+
+    def __init__(self, job: "dict[str, Any]", channel: int, max_message: int) -> None:
+        self.task_id: str = job["id"]
+        self.tag: str | None = job["tag"]
+        self.attempt: int = job["attempt"]
+        """1 for the first run of an execution, 2 for its first retry."""
+        self.catchup: bool = job["catchup"]
+        """Whether it makes up for an occurrence that was missed."""
+        self._due: float = job["due"]
+        self._channel = channel
+        self._max_message = max_message
+        self._lock = _thread.allocate_lock()
+
+    @property
+    def due(self) -> "datetime":
+        """When it was meant to run, in UTC. For a catch-up, the occurrence that was missed."""
+        from datetime import UTC, datetime
+
+        return datetime.fromtimestamp(self._due, UTC)
+
+    def log(self, message: object, level: str | int = "info") -> None:
+        """Writes to the daemon's log. `level` is a name such as "warn", or one of `logging`'s numbers."""
+        number = _LEVELS.get(level.lower()) if isinstance(level, str) else int(level)
+        if number is None:
+            raise ValueError(f"{level!r} is not a log level: choose from debug, info, notice, warn, error")
+        self._send(self._encode({"op": "log", "level": number, "message": _text(str(message)[:65536])}))
+
+    def trigger(self, event: str, data: object = None) -> None:
+        """Sends an event, with any JSON as its data, to the clients that subscribe to it."""
+        if not isinstance(event, str) or not 0 < len(event) <= 200:
+            raise ValueError("an event's name is a string of 1 to 200 characters")
+        if event in OWN_EVENTS:
+            raise ValueError(f"only the daemon sends {event}: choose another name")
+        self._send(self._encode({"op": "trigger", "name": _text(event), "data": data}))
+
+    def _encode(self, message: "dict[str, Any]") -> bytes:
+        line = _encoder.encode(message).encode()
+        if len(line) > self._max_message:
+            raise ValueError(f"it is over the limit of {self._max_message >> 20} MiB")
+        return line + b"\n"
+
+    def _send(self, line: bytes) -> None:
+        with self._lock:
+            rest = memoryview(line)
+            while rest:
+                rest = rest[os.write(self._channel, rest) :]
+
+
+_encoder = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+
+
+def _text(text: str) -> str:
+    """Text that UTF-8 can carry, even if it came from a file name that was not."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def current() -> Run:
+    """The run that called this. Outside a run it raises RuntimeError."""
+    # The runner's copy of this module may not be the app's, so they meet in `sys`.
+    run: Run | None = getattr(sys, "warlockd_run", None)
+    if run is None:
+        raise RuntimeError("warlockd.current() works only inside a run of a task")
+    return run

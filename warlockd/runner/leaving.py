@@ -1,0 +1,58 @@
+"""The parts of an interpreter's exit that anyone can observe, at a tenth of the cost of all of it."""
+
+import _io
+import atexit
+import gc
+import sys
+
+from .orphans import libc
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from typing import Any
+
+# Text before the buffer below it.
+_FILE_TYPES = (_io.TextIOWrapper, _io.BufferedWriter, _io.BufferedRandom)
+_PLAIN_TYPES = (*_FILE_TYPES, _io.BufferedReader, _io.FileIO, _io.BytesIO, _io.StringIO)
+
+
+def open_files(objects: "Iterable[object]") -> "list[Any]":
+    files = [item for item in objects if type(item) in _FILE_TYPES]
+    return sorted(files, key=lambda file: type(file) is not _io.TextIOWrapper)
+
+
+def flush(files: "Iterable[Any]") -> None:
+    for file in files:
+        _attempt(file, "flush")
+    libc.fflush(None)
+
+
+def wind_up(inherited_files: "list[Any]") -> None:
+    """Waits for threads, runs exit handlers and finalizers, and flushes files."""
+    if threading := sys.modules.get("threading"):
+        threading._shutdown()
+    atexit._run_exitfuncs()
+    # The template's objects are frozen, so these are the run's own.
+    objects = gc.get_objects()
+    mortal_types = {kind for kind in set(map(type, objects)) if hasattr(kind, "__del__")}
+    mortals = [item for item in objects if type(item) in mortal_types]
+    files = open_files(mortals) + inherited_files
+    finalizable = [item for item in mortals if type(item) not in _PLAIN_TYPES]
+    # Whatever writes to a file goes before the file, and a gzip file before the plain one below it.
+    for item in sorted(finalizable, key=lambda item: issubclass(type(item), _io._IOBase)):
+        if issubclass(type(item), _io._IOBase) and files:
+            flush(files)
+        if not gc.is_finalized(item):
+            _attempt(item, "__del__")
+    flush([sys.stdout, sys.stderr, *files])
+
+
+def _attempt(item: object, method: str) -> None:
+    try:
+        getattr(item, method)()
+    except OSError as error:
+        if item is not sys.stderr and error.errno:
+            print(f"warlockd: cannot finish with {item!r}: {error}", file=sys.__stderr__)
+    except Exception:
+        return  # It is closed already, or still in use by a daemon thread.

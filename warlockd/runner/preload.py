@@ -1,0 +1,69 @@
+"""Importing `app.preload` once for all runs, unless that would make them share something."""
+
+import _thread
+import fcntl
+import os
+import stat
+import sys
+
+from . import orphans
+
+
+def preload(modules: list[str]) -> tuple[list[str], str | None]:
+    """The files that were read, and the reason if runs must not be forked from the result."""
+    known_modules, known_fds = set(sys.modules), _open_files()
+    files: list[str] = []
+    refusal = None
+    for module in modules:
+        try:
+            __import__(module)
+        except BaseException as error:
+            import traceback
+
+            files = [frame.filename for frame in traceback.extract_tb(error.__traceback__)]
+            files += [error.filename] if isinstance(error, SyntaxError) and error.filename else []
+            refusal = f"{module} raised {type(error).__name__}: {error}"
+        else:
+            refusal = _find_shared(module, known_fds)
+        if refusal:
+            break
+    for name, loaded in list(sys.modules.items()):
+        # Not getattr, which would wake a lazy module.
+        file = object.__getattribute__(loaded, "__dict__").get("__file__") if _is_module(loaded) else None
+        if name not in known_modules and isinstance(file, str) and not _is_standard(file):
+            files.append(file)
+    return files, refusal
+
+
+def appended_files() -> list[str]:
+    """The files, such as logs, that preloaded modules hold open."""
+    return [path for fd, path in _open_files().items() if fd > 2 and _is_appended(fd)]
+
+
+def _is_module(value: object) -> bool:
+    return issubclass(type(value), type(sys))
+
+
+def _is_standard(file: str) -> bool:
+    return file.startswith(os.path.dirname(os.__file__) + "/") and "-packages/" not in file
+
+
+def _find_shared(module: str, known_fds: dict[int, str]) -> str | None:
+    if _thread._count() or len(os.listdir("/proc/self/task")) > 1:
+        return f"{module} starts a thread, which a fork would leave behind with its locks held"
+    if orphans.has_children():
+        return f"{module} starts a process, which every run would share"
+    for fd, target in _open_files().items():
+        if fd not in known_fds and not _is_appended(fd) and not stat.S_ISCHR(os.fstat(fd).st_mode):
+            what = "a socket" if target.startswith("socket:") else target
+            return f"{module} keeps {what} open, which every run would share"
+    return None
+
+
+def _is_appended(fd: int) -> bool:
+    return stat.S_ISREG(os.fstat(fd).st_mode) and bool(fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_APPEND)
+
+
+def _open_files() -> dict[int, str]:
+    links = {int(name): f"/proc/self/fd/{name}" for name in os.listdir("/proc/self/fd")}
+    return {fd: os.readlink(link) for fd, link in links.items() if os.path.islink(link)}

@@ -1,0 +1,152 @@
+"""A runner: forked ahead of need, it waits for its one job, does it, reports and exits."""
+
+import _signal  # type: ignore[import-not-found]
+import errno
+import json
+import os
+import resource
+import sys
+
+from . import actions, freshness, leaving, orphans
+from .context import Run, _text
+from .environment import CannotStart
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, NoReturn
+
+_REHEARSAL = (
+    b'{"id":"","tag":null,"attempt":1,"catchup":false,"due":0.5,"env":{"WARLOCKD_TASK_ID":""},"rlimits":{},'
+    b'"bootstrap":null,"action":{"module":"os","attributes":["getpid"]},"params":[],"kwargs":{}}'
+)
+_LIMITS_BY_ERRNO = {errno.EMFILE: ["nofile"], errno.EFBIG: ["fsize"], errno.EAGAIN: ["nproc"]}
+_MEMORY_LIMITS = ["as", "data"]
+_MAX_ERROR = 65536
+
+
+class Runner:
+    def __init__(self, setup: "dict[str, Any]", inherited_files: "list[Any]") -> None:
+        self._setup = setup
+        self._inherited_files = inherited_files
+
+    def live(self, channel: int, output: int, template: int) -> "NoReturn":
+        exit_code = 1
+        try:
+            orphans.on_parent_death(_signal.SIGKILL)
+            if os.getppid() == template:
+                self._settle(output)
+                exit_code = self._serve(channel)
+        finally:
+            os._exit(exit_code)
+
+    def _settle(self, output: int) -> None:
+        os.setsid()
+        orphans.adopt_orphans()
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+        os.close(output)
+
+    def _serve(self, channel: int) -> int:
+        # Going through the motions now takes the fork's page faults off the path to the real start.
+        rehearsal = json.loads(_REHEARSAL)
+        freshness.are_current(self._setup["stamps"] if len(self._setup["stamps"]) < 20 else {})
+        self._perform(rehearsal, Run(rehearsal, channel, self._setup["max_message"]), [])
+
+        chunks = [os.read(channel, 65536)]
+        while chunks[-1] and not chunks[-1].endswith(b"\n"):
+            chunks.append(os.read(channel, 1 << 18))
+        if not chunks[-1]:
+            return 0
+        job = json.loads(b"".join(chunks))
+        del chunks
+        run = Run(job, channel, self._setup["max_message"])
+        if job["verify"] and not freshness.are_current(self._setup["stamps"]):
+            run._send(b'{"op":"stale"}\n')
+            return 0
+
+        pid = os.getpid()
+        exit_code, report = self._perform(job, run, self._setup["preload"])
+        leaving.wind_up(self._inherited_files)
+        if os.getpid() == pid:  # A child that the task forked may come this way too.
+            try:
+                run._send(report + (b"" if orphans.has_children() else b'{"op":"alone"}\n'))
+            except OSError:
+                return exit_code  # The task closed every descriptor, as a script may.
+        return exit_code
+
+    def _perform(self, job: "dict[str, Any]", run: Run, modules: list[str]) -> tuple[int, bytes]:
+        """The exit code, and the report for the daemon."""
+        try:
+            sys.warlockd_run = run  # type: ignore[attr-defined]
+            os.environ.update(job["env"])
+            _lower_limits(job["rlimits"])
+            for module in modules:
+                __import__(module)
+            if job["bootstrap"]:
+                actions.call(job["bootstrap"], [], {})
+            if job["action"].get("find_only"):
+                return 0, _report_result(run, _find_all(job["params"]))
+            return 0, _report_result(run, actions.call(job["action"], job["params"], job["kwargs"]))
+        except SystemExit as leave:
+            if leave.code is None or isinstance(leave.code, int):
+                return (leave.code or 0) & 0xFF, b""
+            return 1, run._encode({"op": "raised", "error": _text(str(leave.code)[:_MAX_ERROR])})
+        except BaseException as error:
+            return 1, _report_error(run, error)
+
+
+def _lower_limits(rlimits: dict[str, int]) -> None:
+    for name, wanted in rlimits.items():
+        kind = getattr(resource, f"RLIMIT_{name.upper()}")
+        try:
+            resource.setrlimit(kind, (wanted, wanted))
+        except ValueError:
+            most = resource.getrlimit(kind)[1]
+            raise CannotStart(f"rlimits.{name} is {wanted}, over the daemon's own limit of {most}") from None
+
+
+def _find_all(wanted: "list[dict[str, Any]]") -> list[str | None]:
+    """For `warlockd check`: what is wrong with each action, found without calling it."""
+    faults: list[str | None] = []
+    for action in wanted:
+        try:
+            actions.find(action)
+            faults.append(None)
+        except BaseException as error:
+            kind = "" if isinstance(error, CannotStart) else f"{type(error).__name__}: "
+            faults.append(_text(f"{kind}{error}"))
+    return faults
+
+
+def _report_result(run: Run, result: object) -> bytes:
+    try:
+        return run._encode({"op": "returned", "result": result})
+    except Exception as error:
+        return run._encode({"op": "returned", "refusal": _text(f"{type(error).__name__}: {error}"[:200])})
+
+
+def _report_error(run: Run, error: BaseException) -> bytes:
+    suspects = _MEMORY_LIMITS if isinstance(error, MemoryError) else []
+    if isinstance(error, OSError) and error.errno:
+        suspects = _MEMORY_LIMITS if error.errno == errno.ENOMEM else _LIMITS_BY_ERRNO.get(error.errno, [])
+    elif isinstance(error, RuntimeError) and "can't start new thread" in str(error):
+        suspects = ["nproc", *_MEMORY_LIMITS]
+    try:
+        text = str(error) if isinstance(error, CannotStart) else _format_traceback(error)
+    except Exception:
+        text = type(error).__name__  # With no memory or descriptor left, even `traceback` will not import.
+    if isinstance(error, ModuleNotFoundError):
+        gone = [path for path in sys.path if path and not path.endswith(".zip") and not os.path.exists(path)]
+        text += f" (missing from the import path: {', '.join(gone)})" if gone else ""
+    if len(text) > _MAX_ERROR:
+        text = f"{text[: _MAX_ERROR // 2]}\n[...]\n{text[-_MAX_ERROR // 2 :]}"
+    return run._encode({"op": "raised", "error": _text(text), "suspects": suspects})
+
+
+def _format_traceback(error: BaseException) -> str:
+    import traceback
+
+    frame = error.__traceback__
+    while frame and frame.tb_frame.f_globals.get("__package__") == __package__:
+        frame = frame.tb_next
+    return "".join(traceback.format_exception(type(error), error, frame)).rstrip()

@@ -1,0 +1,14 @@
+"""The file that an app's interpreter is given. It loads this package under a private name."""
+
+import os
+import sys
+
+if __name__ == "__main__":
+    here = os.path.dirname(__file__)
+    if sys.path[0] == os.path.realpath(here):
+        del sys.path[0]
+    if sys.version_info < (3, 11):  # noqa: UP036
+        sys.exit("warlockd needs Python 3.11 or later, and " + sys.executable + " is older")
+    package = sys.modules["_warlockd_runner"] = type(sys)("_warlockd_runner")
+    package.__path__ = [here]
+    __import__("_warlockd_runner.template").template.main(__file__)
