@@ -1,0 +1,232 @@
+"""The task store: what was submitted, and what became of it. It offers whole operations, not rows."""
+
+import contextlib
+import sqlite3
+from collections import deque
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from warlockd.errors import InvalidTask, Unavailable
+from warlockd.model import Level
+from warlockd.store import rows
+from warlockd.store.database import Database, Report
+from warlockd.store.records import Change, Kind, Lane, Run, ScheduleState, Task, Work
+from warlockd.store.rows import RUN_COLUMNS, TASK_COLUMNS
+
+MAX_UNFINISHED = 1_000_000
+MAX_UNFINISHED_SIZE = 2**30
+
+_UNFINISHED = "status IN ('pending', 'running')"
+_MOST_OWED = 32 * 2**20
+_CHANGE_WEIGHT = 1000
+
+Changes = Sequence[Change | ScheduleState]
+
+
+class TaskStore:
+    """Any method may raise Unavailable, except `record`."""
+
+    def __init__(self, path: str, report: Report) -> None:
+        self.database = Database(path, report)
+        self.bytes_finished = 0
+        """Roughly how much has been added to the finished tasks since the store was opened."""
+        self._report = report
+        self._owed: deque[Changes] = deque()
+        self._owed_size = 0
+        self._unsaved: dict[str, Change] = {}
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether something has happened that the disk would not take."""
+        return bool(self._owed)
+
+    def submit(self, new: Sequence[tuple[Task, Work]], replaced: Task | None = None) -> None:
+        """Stores one user's new tasks, and the end of the one that they replace, or nothing."""
+        [(count, size)] = self.database.read(
+            f"SELECT total(tasks), total(size) FROM totals WHERE owner = ? AND {_UNFINISHED}",
+            [new[0][0].owner],
+        )
+        if count + len(new) > MAX_UNFINISHED + bool(replaced):
+            raise InvalidTask(f"a user may have {MAX_UNFINISHED:,} unfinished tasks: cancel some, or wait")
+
+        def measured() -> Iterator[rows.Row]:
+            room = MAX_UNFINISHED_SIZE - size
+            for task, work in new:
+                row = rows.new_row(task, work)
+                if (room := room - rows.size_of(row)) < 0:
+                    raise InvalidTask("a user's unfinished tasks may take up 1 GiB: cancel some, or wait")
+                yield row
+
+        def write(connection: sqlite3.Connection) -> None:
+            if replaced:
+                self._save(connection, [Change(replaced)])
+            try:
+                rows.insert(connection, measured())
+            except sqlite3.IntegrityError:
+                raise InvalidTask("that id is in use: choose ids at random") from None
+
+        self.settle()
+        self.database.write(write)
+
+    def commit(self, *changes: Change | ScheduleState) -> None:
+        """Stores a decision, such as a start or a cancellation, that must not take effect otherwise."""
+        self.settle()
+        self._write(changes)
+
+    def record(self, *changes: Change | ScheduleState) -> None:
+        """Stores what has happened. If the disk refuses, it is kept in memory until `settle` succeeds."""
+        if not self._owed:
+            try:
+                return self._write(changes)
+            except Unavailable as error:
+                self._report(Level.ERROR, f"Keeping results in memory and refusing submissions: {error}")
+        tasks = [change for change in changes if isinstance(change, Change)]
+        is_news = any(not task.kind.is_scheduled or task.id in self._unsaved for task, _, _ in tasks)
+        if is_news or self._owed_size < _MOST_OWED:  # Schedules go on for ever, and memory does not.
+            self._owed.append(changes)
+            self._owed_size += _CHANGE_WEIGHT + sum(map(_weight, tasks))
+            self._unsaved.update({change.task.id: change for change in tasks})
+        return None
+
+    def settle(self) -> None:
+        """Writes what `record` could not."""
+        if self._owed:
+            while self._owed:
+                self._write(self._owed[0])
+                self._owed.popleft()
+            self._unsaved.clear()
+            self._owed_size = 0
+            self._report(Level.NOTICE, "The task store can be written again")
+
+    def get(self, task_id: str) -> Task | None:
+        if unsaved := self._unsaved.get(task_id):
+            return msgspec.structs.replace(unsaved.task)
+        return self._first("WHERE id = ?", [task_id])
+
+    def starting_with(self, prefix: str, owner: int | None) -> list[Task]:
+        """Up to five, which is enough to show that a prefix is not unique."""
+        ids = self.database.read(
+            "SELECT id FROM tasks WHERE id >= ?1 AND id < ?1 || 'g' AND (?2 IS NULL OR +owner = ?2) LIMIT 5",
+            [prefix, owner],
+        )
+        return [task for (task_id,) in ids if (task := self.get(task_id))]
+
+    def work(self, task: Task) -> Work | None:
+        """None if it has been damaged."""
+        found = self.database.read("SELECT checksum, work FROM tasks WHERE id = ?", [task.id])
+        return rows.load_work(task, *found[0]) if found else None
+
+    def runs(self, task: Task, count: int, before: int | None = None, *, brief: bool = False) -> list[Run]:
+        """Its latest runs, newest first. A brief one has the end of its error, and no output or result."""
+        unsaved = self._unsaved.get(task.id)
+        if unsaved and unsaved.run and before is None:
+            return [unsaved.run]
+        columns = (
+            RUN_COLUMNS.replace("error, output, result", "substr(error, -300)") if brief else RUN_COLUMNS
+        )
+        found = self.database.read(
+            f"SELECT {columns} FROM runs WHERE task = (SELECT seq FROM tasks WHERE id = ?) AND number < ? "
+            "ORDER BY number DESC LIMIT ?",
+            [task.id, task.runs + 1 if before is None else before, count],
+        )
+        return [self.database.load(Run, row) for row in found]
+
+    def holder_of(self, tag: str, owner: int) -> Task | None:
+        self.settle()
+        return self._first(
+            f"INDEXED BY by_tag WHERE tag = ? AND owner = ? AND {_UNFINISHED} "
+            "AND kind IN (?, ?) AND NOT cancelling",
+            [tag, owner, Kind.TASK, Kind.INTERVAL],
+        )
+
+    def live_interval(self, fingerprint: str) -> Task | None:
+        self.settle()
+        return self._first(
+            f"INDEXED BY by_series WHERE series = ? AND {_UNFINISHED} AND NOT cancelling ORDER BY due DESC",
+            [fingerprint],
+        )
+
+    def has_occurrence(self, key: str, due: float) -> bool:
+        return bool(
+            self.database.read("SELECT 1 FROM tasks WHERE series = ? AND due = ? LIMIT 1", [key, due])
+        )
+
+    def first_in(self, lane: Lane) -> Task | None:
+        self.settle()
+        return self._first(
+            "WHERE (owner, queue, priority) = (?, ?, ?) AND start_at IS NOT NULL ORDER BY start_at", lane
+        )
+
+    def lanes(self) -> Iterator[tuple[Lane, float]]:
+        """Each lane, and when its first task may start. It hops from lane to lane, however long they are."""
+        head = (
+            "INDEXED BY by_lane WHERE start_at IS NOT NULL AND {} ORDER BY owner, queue, priority, start_at"
+        )
+        task = self._first(head.format("1"), ())
+        while task and task.start_at is not None:
+            yield task.lane, task.start_at
+            task = (
+                self._first(head.format("owner = ? AND queue = ? AND priority > ?"), task.lane)
+                or self._first(head.format("owner = ? AND queue > ?"), task.lane[:2])
+                or self._first(head.format("owner > ?"), task.lane[:1])
+            )
+
+    def count_due(self, lane: Lane, now: float, most: int) -> int:
+        query = "SELECT 1 FROM tasks WHERE (owner, queue, priority) = (?, ?, ?) AND start_at <= ? LIMIT ?"
+        return int(self.database.read(f"SELECT count(*) FROM ({query})", [*lane, now, most])[0][0])
+
+    def left_in_hand(self) -> list[Task]:
+        """What the last daemon was running, or was about to run for a schedule, when it died."""
+        query = (
+            f"SELECT {TASK_COLUMNS} FROM tasks INDEXED BY in_hand WHERE {_UNFINISHED} AND start_at IS NULL"
+        )
+        return [self.database.load(Task, row) for row in self.database.read(query)]
+
+    def shift_pending(self, seconds: float) -> None:
+        """Moves what is waiting for a delay to pass, to follow a clock that was set back."""
+        query = """
+            UPDATE tasks
+            SET changed = changed + ?1, due = due + ?1 * relative, start_at = start_at + ?1 * relative
+            WHERE start_at IS NOT NULL
+        """
+        self.settle()
+        self.database.write(lambda connection: connection.execute(query, [seconds]))
+
+    def schedule_states(self) -> dict[str, ScheduleState]:
+        decode, states = msgspec.json.Decoder(ScheduleState).decode, {}
+        for key, body in self.database.read("SELECT key, state FROM schedules"):
+            with contextlib.suppress(msgspec.DecodeError, TypeError, UnicodeDecodeError):
+                states[key] = decode(body)
+        return states
+
+    def forget_schedules(self, keys: Sequence[str]) -> None:
+        if keys:
+            query = "DELETE FROM schedules WHERE key = ?"
+            self.database.write(lambda connection: connection.executemany(query, [(key,) for key in keys]))
+
+    def close(self) -> None:
+        try:
+            self.settle()
+            self.database.sync()
+        except Unavailable as error:
+            self._report(Level.ERROR, f"The last results are lost, and will show as interrupted: {error}")
+        self.database.close()
+
+    def _write(self, changes: Changes) -> None:
+        self.database.write(lambda connection: self._save(connection, changes))
+
+    def _save(self, connection: sqlite3.Connection, changes: Changes) -> None:
+        for change in changes:
+            rows.save(connection, change)
+            if isinstance(change, Change) and change.task.status.is_over:
+                self.bytes_finished += _weight(change)
+
+    def _first(self, clauses: str, parameters: Sequence[object]) -> Task | None:
+        found = self.database.read(f"SELECT {TASK_COLUMNS} FROM tasks {clauses} LIMIT 1", parameters)
+        return self.database.load(Task, found[0]) if found else None
+
+
+def _weight(change: Change) -> int:
+    arguments = len(change.work.params) + len(change.work.kwargs) if change.work else 0
+    return _CHANGE_WEIGHT + arguments + (rows.run_size(change.run) if change.run else 0)
