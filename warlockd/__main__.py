@@ -1,0 +1,3 @@
+from warlockd.cli import main
+
+main()

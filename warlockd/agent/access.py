@@ -1,0 +1,124 @@
+"""Who may use the daemon, and as whom their tasks run."""
+
+import os
+from typing import NamedTuple
+
+from warlockd.config.resolved import Config
+from warlockd.errors import PermissionDenied
+from warlockd.host import credentials
+from warlockd.host.clock import Clock
+from warlockd.host.credentials import Account, Peer
+from warlockd.store.records import Submitter
+
+_ROOT = 0
+_DIRECTORY_CACHE_SECONDS = 5
+
+
+class Caller(NamedTuple):
+    submitter: Submitter
+    uid: int
+
+    @property
+    def scope(self) -> int | None:
+        """The one owner whose tasks it may see. None for root, who sees all."""
+        return None if self.uid == _ROOT else self.uid
+
+    def may_see(self, owner: int) -> bool:
+        return self.uid in (_ROOT, owner)
+
+
+class Access:
+    def __init__(self, clock: Clock, config: Config) -> None:
+        self.own_uid = os.geteuid()
+        self.config = config
+        self._clock = clock
+        self._accounts: dict[str | int, Account | None] = {}
+        self._groups: dict[str, int | None] = {}
+        self._version: object = None
+
+    def admit(self, peer: Peer) -> Caller:
+        """Raises PermissionDenied for a stranger."""
+        self.refresh()
+        account = self._find(peer.uid)
+        held = peer.groups & self._allowed_groups()
+        granted = held - set(account.groups if account else ())
+        if not held and not self._is_named(peer.uid):
+            raise self._refusal(peer.uid)
+        return Caller(Submitter(peer.uid, peer.gid, tuple(sorted(granted))), peer.uid)
+
+    def confirm(self, submitter: Submitter) -> None:
+        """Raises PermissionDenied if someone who was once admitted no longer would be."""
+        if self._is_named(submitter.uid):
+            return
+        self.refresh()
+        account = self._find(submitter.uid)
+        if self._allowed_groups().isdisjoint((*submitter.granted, *(account.groups if account else ()))):
+            raise self._refusal(submitter.uid)
+
+    def require_admin(self, caller: Caller, deed: str) -> None:
+        if caller.uid not in (_ROOT, self.own_uid):
+            raise PermissionDenied(f"only root may {deed}: try again with sudo")
+
+    def uid_of(self, user: str | None) -> int:
+        """The uid behind a configured user. None is the daemon's own."""
+        if user is None:
+            return self.own_uid
+        if account := self._find(user):
+            return account.uid
+        raise PermissionDenied(f"there is no user {user}: create it, or change the config")
+
+    def name_of(self, uid: int) -> str:
+        account = self._find(uid)
+        return account.name if account else str(uid)
+
+    def account_to_run(self, owner: int, submitter: Submitter | None) -> Account:
+        """Whom a task runs as. Only root can be anyone else."""
+        if self.own_uid != _ROOT and owner not in (_ROOT, self.own_uid):
+            raise PermissionDenied(f"only a daemon that runs as root can run a task as {self.name_of(owner)}")
+        uid = owner if self.own_uid == _ROOT else self.own_uid
+        if uid == self.own_uid:
+            return self._find(uid) or credentials.nameless_account(uid, os.getegid())
+        self.refresh()
+        if account := self._find(uid):
+            return account
+        if submitter and submitter.uid == uid:
+            return credentials.nameless_account(uid, submitter.gid)
+        raise PermissionDenied(f"the user with uid {uid} no longer exists")
+
+    def refresh(self) -> None:
+        """Forgets what may have changed: at once for local accounts, and soon for those of a directory."""
+        version = credentials.database_version(), self._clock.monotonic() // _DIRECTORY_CACHE_SECONDS
+        if version != self._version:
+            self._version = version
+            self._accounts.clear()
+            self._groups.clear()
+
+    def _find(self, user: str | int) -> Account | None:
+        if user not in self._accounts:
+            self._accounts[user] = credentials.find_account(user)
+        return self._accounts[user]
+
+    def _is_named(self, uid: int) -> bool:
+        if uid in (_ROOT, self.own_uid):
+            return True
+        named = self.config.allow_users if self.own_uid == _ROOT else ()
+        return str(uid) in named or any(
+            (account := self._find(name)) and account.uid == uid for name in named
+        )
+
+    def _allowed_groups(self) -> set[int]:
+        names = self.config.allow_groups if self.own_uid == _ROOT else ()
+        for name in names:
+            if name not in self._groups:
+                self._groups[name] = credentials.find_group(name)
+        return {gid for name in names if (gid := self._groups[name]) is not None}
+
+    def _refusal(self, uid: int) -> PermissionDenied:
+        name = self.name_of(uid)
+        if self.own_uid != _ROOT:
+            cure = f"this daemon serves only {self.name_of(self.own_uid)}; start your own with `warlockd run`"
+        elif groups := self.config.allow_groups:
+            cure = f"add the user to the {groups[0]} group (adduser {name} {groups[0]}) and log in again"
+        else:
+            cure = "add the user to socket.allow_users, or one of its groups to socket.allow_groups"
+        return PermissionDenied(f"permission denied for user {name}: {cure}")

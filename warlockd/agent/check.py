@@ -1,0 +1,127 @@
+"""`warlockd check`: finding each configured action the way a run would, as its user, without calling it."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+
+import msgspec
+
+from warlockd.agent.access import Access
+from warlockd.agent.executor import Executor
+from warlockd.agent.log import Log
+from warlockd.agent.orders import draw_up, encode_action
+from warlockd.agent.output import Output
+from warlockd.agent.verdict import Outcome
+from warlockd.config.resolved import App, Config, Problem
+from warlockd.errors import PermissionDenied
+from warlockd.host.clock import Clock
+from warlockd.host.loop import Loop
+from warlockd.model import Action, Command, Level, Status
+from warlockd.store.records import Kind, Task, Work
+
+_TIMEOUT = 60
+
+Setting = tuple[str | None, tuple[tuple[str, str], ...]]
+"""A user, and extra variables."""
+
+
+class _Findings(Log):
+    """Keeps what the daemon would log as an error, such as a refused preload."""
+
+    def __init__(self, loop: Loop) -> None:
+        super().__init__(loop, Level.ERROR)
+        self.errors: list[str] = []
+
+    def log(self, level: int, message: str, fields: object = None) -> None:
+        if level >= Level.ERROR:
+            self.errors.append(message)
+
+
+class _Probe:
+    outcome: Outcome | None = None
+
+    def triggered(self, name: str, data: msgspec.Raw) -> None:
+        """Nobody is listening."""
+
+    def warn(self, message: str) -> None:
+        """What an import leaves running is no fault of the config."""
+
+    def ended(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+
+
+class Checker:
+    def __init__(self, config: Config) -> None:
+        self.problems: list[Problem] = []
+        self.unchecked: list[Problem] = []
+        self._config = config
+        self._loop = Loop(Clock(), _raise)
+        self._log = _Findings(self._loop)
+        self._access = Access(self._loop.clock, config)
+        self._executor = Executor(self._loop, self._log, None)
+
+    def check(self) -> None:
+        for app in self._config.apps.values():
+            wanted: defaultdict[Setting, defaultdict[Action, list[str]]] = defaultdict(
+                lambda: defaultdict(list)
+            )
+            if app.path_is_set or app.bootstrap or app.preload or app.env_file:
+                wanted[app.user, ()].clear()  # It must be able to start, even with nothing to find.
+            for setting, action, where in _uses(app):
+                wanted[setting][action].append(where)
+            for setting, actions in wanted.items():
+                self._check_app(app, setting, actions)
+        self._executor.retire_all()
+        self._executor.tend()
+        while self._executor.has_processes:
+            self._loop.turn()
+
+    def _check_app(self, app: App, setting: Setting, actions: dict[Action, list[str]]) -> None:
+        def problem(message: str) -> Problem:
+            return Problem(app.file or "(no file)", message, app.name)
+
+        try:
+            outcome = self._probe(app, setting, list(actions))
+        except PermissionDenied as error:
+            (self.unchecked if os.geteuid() else self.problems).append(
+                problem(f"actions not checked: {error}")
+            )
+            return
+        self.problems += map(problem, self._log.errors)
+        self._log.errors.clear()
+        if outcome.status is not Status.COMPLETE or not outcome.result:
+            cause = (outcome.error or "it exited early").split("\n")[-1]
+            self.problems.append(problem(f"app: no run would get as far as its action: {cause}"))
+            return
+        faults = msgspec.json.decode(outcome.result, type=list[str | None])
+        for (action, uses), fault in zip(actions.items(), faults, strict=True):
+            self.problems += [problem(f'{use}: "{action}" cannot be run: {fault}') for use in uses if fault]
+
+    def _probe(self, app: App, setting: Setting, actions: list[Action]) -> Outcome:
+        user, env = setting
+        task = Task("0" * 20, Kind.MANUAL, self._access.uid_of(user), app.name, "check", 0, 0, 0, attempts=1)
+        params = msgspec.Raw(msgspec.json.encode([encode_action(action) for action in actions]))
+        work = Work({"find_only": True}, params, env=dict(env), timeout=_TIMEOUT)
+        order = draw_up(task, work, self._config, self._access)._replace(
+            timeout_setting="it hangs in an import"
+        )
+        probe = _Probe()
+        self._executor.start(order, Output(self._loop, self._log, "check", {}), probe)
+        while not probe.outcome:
+            self._executor.tend()
+            self._loop.turn()
+        return probe.outcome
+
+
+def _uses(app: App) -> Iterator[tuple[Setting, Action, str]]:
+    if app.error_handler:
+        yield (app.user, ()), app.error_handler, "task.error_handler"
+    for entry in app.schedules:
+        # Only a shell can tell what a line needs.
+        if not (isinstance(entry.action, Command) and isinstance(entry.action.command, str)):
+            setting = entry.user or app.user, tuple(entry.env.items())
+            yield setting, entry.action, f"schedule {entry.tag or entry.when.text!r}"
+
+
+def _raise(error: Exception) -> None:
+    raise error

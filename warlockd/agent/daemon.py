@@ -1,0 +1,221 @@
+"""The daemon: its services wired together, the order of a turn, and the way that it stops."""
+
+import contextlib
+import gc
+import os
+import signal
+
+from warlockd import __version__
+from warlockd.agent import requests
+from warlockd.agent.access import Access
+from warlockd.agent.backlog import Backlog
+from warlockd.agent.connection import Exchange
+from warlockd.agent.events import Events
+from warlockd.agent.executor import Executor
+from warlockd.agent.health import Health
+from warlockd.agent.log import Log
+from warlockd.agent.queue import Queue
+from warlockd.agent.reload import Reloader, log_problems
+from warlockd.agent.retention import Retention
+from warlockd.agent.runs import GRACE
+from warlockd.agent.schedule_desk import ScheduleDesk
+from warlockd.agent.scheduler import Scheduler
+from warlockd.agent.server import Handlers, Server
+from warlockd.agent.shared import Shared
+from warlockd.agent.supervisor import Supervisor
+from warlockd.agent.systemd import ServiceManager
+from warlockd.agent.task_desk import TaskDesk
+from warlockd.config.load import ConfigSource
+from warlockd.config.resolved import Config
+from warlockd.errors import Unavailable, WarlockdError
+from warlockd.host.cgroups import CgroupTree
+from warlockd.host.clock import Clock
+from warlockd.host.locks import PidLock
+from warlockd.host.loop import Loop, Timer
+from warlockd.model import Level, format_duration
+from warlockd.protocol import new_ids
+from warlockd.store.tasks import TaskStore
+
+
+class Daemon:
+    def __init__(
+        self, source: ConfigSource, config: Config, clock: Clock, log_file: str | None = None
+    ) -> None:
+        """Ready to serve once this returns. Raises WarlockdError, with nothing disturbed, if it cannot be."""
+        self.wants_restart = False
+        self.loop = Loop(clock, self._log_fault)
+        self._log = Log(self.loop, config.log_level)
+        self._log_file = log_file
+        self._exit_timer = Timer(self.loop, self._interrupt)
+        self._cleanup = contextlib.ExitStack()
+        self._cleanup.callback(self.loop.close)
+        self._cleanup.callback(self._log.close)
+        try:
+            self._start(source, config)
+        except BaseException as error:
+            self.close()
+            if isinstance(error, OSError):
+                raise WarlockdError(f"cannot start: {error}") from None
+            raise
+
+    @property
+    def is_done(self) -> bool:
+        return (
+            self._supervisor.is_stopping and not self._supervisor.running and not self._executor.has_processes
+        )
+
+    def serve(self) -> None:
+        try:
+            while not self.is_done:
+                self.loop.turn()
+            self._log.log(Level.NOTICE, "Restarting" if self.wants_restart else "Stopped")
+        finally:
+            self.close()
+
+    def stop(self) -> None:
+        """Starts nothing more, and gives runs `process.exit_wait`. Called again, it waits no longer."""
+        if self._supervisor.is_stopping:
+            self._interrupt()
+            return
+        wait, running = self._shared.config.exit_wait, len(self._supervisor.running)
+        self._supervisor.is_stopping = True
+        self._scheduler.stop()
+        self._reloader.close()
+        self._exit_timer.set(wait)
+        self._manager.announce_stop(wait + 3 * GRACE, restarting=self.wants_restart)
+        if running:
+            self._log.log(
+                Level.NOTICE, f"Stopping: waiting up to {format_duration(wait)} for {running} running"
+            )
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def _start(self, source: ConfigSource, config: Config) -> None:
+        self._claim_files(config)
+        store = TaskStore(os.path.join(config.runtime_path, "tasks.db"), self._log.log)
+        self._cleanup.callback(store.close)
+        shared = self._shared = Shared(self.loop, self._log, store, Access(self.loop.clock, config), Events())
+        backlog = Backlog(store)
+        self._executor = Executor(self.loop, self._log, CgroupTree.delegated())
+        self._supervisor = Supervisor(shared, self._executor, backlog)
+        self._queue = Queue(shared, self._supervisor, backlog)
+        self._scheduler = Scheduler(shared, self._supervisor)
+        self._retention = Retention(shared)
+        schedules = ScheduleDesk(shared, self._scheduler)
+        tasks = TaskDesk(shared, self._queue, self._scheduler, schedules)
+        health = Health(shared, self._queue, backlog, self._scheduler, schedules)
+        self._manager = ServiceManager(self.loop, health.line)
+        [instance] = new_ids(1)  # Tells one start from the next, where a restart keeps the pid.
+        own: Handlers = {
+            requests.Ping: lambda *_: {"version": __version__, "pid": os.getpid(), "instance": instance},
+            requests.Status: lambda exchange, _: health.report(exchange.caller),
+            requests.Reload: self._on_reload,
+            requests.Stop: self._on_stop,
+            requests.Restart: self._on_stop,
+        }
+        self._server = Server(shared, tasks.handlers | schedules.handlers | own)
+        self._cleanup.callback(self._server.close)
+        self.loop.on_signal(signal.SIGTERM, self._on_signal)
+        self.loop.on_signal(signal.SIGINT, self._on_signal)
+        self.loop.on_signal(signal.SIGHUP, self._reload)
+
+        log_problems(shared, "left out")
+        with contextlib.suppress(Unavailable):  # The store has said what is wrong.
+            self._queue.recover()
+        self._scheduler.start()
+        self._cleanup.callback(self._scheduler.close)
+        self._reloader = Reloader(shared, source, self._apply_config)
+        self._cleanup.callback(self._reloader.close)
+        self._retention.review()
+        self._order_turn()
+        self._log.log(
+            Level.NOTICE,
+            f"warlockd {__version__} is ready on {config.socket_path}, with {len(self._scheduler.schedules)} "
+            f"schedules from {config.file or 'no config file'} ({config.environment})",
+        )
+        gc.freeze()  # What exists now stays, so no collection needs to walk it.
+        self.loop.turn(block=False)
+        self._manager.announce_ready()
+
+    def _claim_files(self, config: Config) -> None:
+        os.makedirs(config.runtime_path, 0o700, exist_ok=True)
+        lock = PidLock(os.path.join(config.runtime_path, "warlockd.lock"), config.runtime_path)
+        self._cleanup.callback(lock.close)
+        os.makedirs(os.path.dirname(config.socket_path), 0o755, exist_ok=True)
+        self._cleanup.callback(PidLock(f"{config.socket_path}.lock", config.socket_path).close)
+        if self._log_file:
+            self._log.use_file(self._log_file)
+
+    def _order_turn(self) -> None:
+        """A start is on disk before its process gets the task, and an answer before its client gets it."""
+        self.loop.turn_enders += [
+            self._scheduler.dispatch,
+            self._queue.dispatch,
+            self._sync,
+            self._supervisor.launch,
+            self._server.flush,
+            self._tend,
+            self._retention.notice_growth,
+            self._log.flush,
+        ]
+
+    def _sync(self) -> None:
+        try:
+            if self._shared.store.database.sync():
+                self._manager.refresh_status()
+        except Unavailable as error:
+            self._log.log(Level.ERROR, f"Cannot sync: {error}")
+            self._server.retract()
+
+    def _tend(self) -> None:
+        if self._supervisor.is_stopping and not self._supervisor.running:
+            self._executor.retire_all()
+        self._executor.tend()
+
+    def _reload(self) -> dict[str, object]:
+        if self._log_file:
+            try:
+                self._log.use_file(self._log_file)
+            except OSError as error:
+                self._log.log(Level.ERROR, f"Cannot reopen {self._log_file}: {error.strerror}")
+        return {} if self._supervisor.is_stopping else self._reloader.reload()
+
+    def _apply_config(self) -> str:
+        self._log.level = self._shared.config.log_level
+        self._shared.access.refresh()
+        with self._manager.reloading():
+            self._retention.review()
+            return self._scheduler.reload()
+
+    def _on_reload(self, exchange: Exchange, request: requests.Reload) -> object:
+        self._shared.access.require_admin(exchange.caller, "reload the daemon")
+        if self._supervisor.is_stopping:
+            raise Unavailable("the daemon is stopping")
+        return self._reload()
+
+    def _on_stop(self, exchange: Exchange, request: requests.Stop | requests.Restart) -> object:
+        self._shared.access.require_admin(exchange.caller, "stop the daemon")
+        socket = self._shared.config.socket_path
+        if is_restart := isinstance(request, requests.Restart):
+            socket = self._reloader.preview().socket_path
+        self.wants_restart = is_restart
+        if not self._supervisor.is_stopping:
+            self.stop()
+        return {"socket": socket}
+
+    def _on_signal(self) -> None:
+        if self.wants_restart:
+            self.wants_restart = False
+            self._manager.announce_stop(self._shared.config.exit_wait + 3 * GRACE, restarting=False)
+        self.stop()
+
+    def _interrupt(self) -> None:
+        self._exit_timer.cancel()
+        self._supervisor.interrupt_all()
+
+    def _log_fault(self, error: Exception) -> None:
+        import traceback
+
+        self._log.log(Level.ERROR, f"Internal error, which is a bug in warlockd: {error!r}")
+        self._log.quote(Level.ERROR, "warlockd", "".join(traceback.format_exception(error)).splitlines())

@@ -1,0 +1,117 @@
+"""The daemon's log. It never blocks, and nobody's text can pass for a line of the daemon's own."""
+
+import os
+from collections.abc import Mapping, Sequence
+
+from warlockd.host.loop import Callback, Loop, Timer
+from warlockd.host.sinks import Sink, StreamSink, standard_sink
+from warlockd.model import Level, printable
+
+Fields = Mapping[str, str]
+
+_NO_FIELDS: Fields = {}
+_LONGEST_LINE = 16384
+_CONGESTED = 256 * 2**10
+_FULL = 2 * 2**20
+_PATIENCE = 1.0
+
+
+def fields_for(tag: str | None, app: str, task_id: str | None = None) -> dict[str, str]:
+    """The journal's fields for a line about a schedule or a task."""
+    named = {"WARLOCKD_TAG": tag, "WARLOCKD_APP": app, "WARLOCKD_TASK_ID": task_id}
+    return {name: printable(value[:4096]) for name, value in named.items() if value}
+
+
+class Log:
+    """A slow log slows the runs that print. A stalled one loses their lines instead, and says how many."""
+
+    def __init__(self, loop: Loop, level: Level) -> None:
+        self.level = level
+        self._loop = loop
+        self._sink: Sink = standard_sink()
+        self._file_fd: int | None = None
+        self._dropped = 0
+        self._waiting: list[Callback] = []
+        self._is_stalled = False
+        self._is_watched = False
+        self._stall_timer = Timer(loop, self._give_up_waiting)
+
+    def use_file(self, path: str) -> None:
+        """Opens the file, or opens it again once it has been rotated."""
+        fd = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK, 0o600)
+        self.flush()
+        self._let_go_of_sink()
+        self._sink, self._file_fd = StreamSink(fd), fd
+
+    def log(self, level: int, message: str, fields: Fields = _NO_FIELDS) -> None:
+        if level >= self.level:
+            self._add(Level(level), [printable(message[:_LONGEST_LINE])], fields)
+
+    def quote(self, level: Level, speaker: str, lines: Sequence[str], fields: Fields = _NO_FIELDS) -> None:
+        """Logs what someone else wrote, each line behind their name."""
+        if level < self.level or not lines:
+            return
+        if self._sink.held > _FULL:
+            self._dropped += len(lines)
+        else:
+            self._add(level, [f"{speaker} | {printable(line[:_LONGEST_LINE])}" for line in lines], fields)
+
+    def hold_back(self, resume: Callback) -> bool:
+        """Whether a run's output should stay in its pipe for now. If so, `resume` is called later."""
+        if self._sink.held < _CONGESTED or self._is_stalled:
+            return False
+        self._waiting.append(resume)
+        return True
+
+    def flush(self) -> None:
+        held = self._sink.held
+        if not held:
+            return
+        self._sink.flush()
+        if self._sink.held < held:
+            self._is_stalled = False
+            self._stall_timer.cancel()
+        if self._sink.held < _CONGESTED:
+            self._release()
+        if self._sink.held:
+            if not self._is_stalled:
+                self._stall_timer.ensure(_PATIENCE)
+        elif self._dropped:
+            dropped, self._dropped = self._dropped, 0
+            self.log(Level.WARN, f"Dropped {dropped} lines while nothing was reading the log")
+            self._sink.flush()
+        if self._is_watched != bool(self._sink.held):
+            self._is_watched = not self._is_watched
+            self._loop.watch(self._sink.fd, None, self.flush) if self._is_watched else self._unwatch()
+
+    def close(self) -> None:
+        self._sink.drain(_PATIENCE)
+        self._let_go_of_sink()
+
+    def _add(self, level: Level, lines: Sequence[str], fields: Fields) -> None:
+        # The daemon's own lines have room that a run's output cannot take.
+        if self._sink.held > 2 * _FULL:
+            self._dropped += len(lines)
+        else:
+            self._sink.add(self._loop.clock.wall(), level, lines, fields)
+        if self._sink.held > _CONGESTED and not self._is_watched:
+            self.flush()
+
+    def _give_up_waiting(self) -> None:
+        self._is_stalled = True
+        self._release()
+
+    def _release(self) -> None:
+        while self._waiting:
+            self._waiting.pop()()
+
+    def _unwatch(self) -> None:
+        self._loop.unwatch(self._sink.fd)
+        self._is_watched = False
+
+    def _let_go_of_sink(self) -> None:
+        self._unwatch()
+        self._release()
+        if self._file_fd is not None:
+            os.close(self._file_fd)
+            self._file_fd = None

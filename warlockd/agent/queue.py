@@ -1,0 +1,151 @@
+"""Submitted tasks: taking them in, starting them in turn, and cancelling them."""
+
+import contextlib
+from collections.abc import Sequence
+
+from warlockd.agent import lifecycle
+from warlockd.agent.backlog import Backlog
+from warlockd.agent.shared import Shared
+from warlockd.agent.supervisor import Supervisor
+from warlockd.errors import DuplicateTag, Unavailable
+from warlockd.host.loop import Timer, WallTimer
+from warlockd.model import Level, Status
+from warlockd.store.catalogue import Catalogue
+from warlockd.store.records import Change, Selection, Task, Work
+
+_RETRY_SECONDS = 1.0
+_SMALLEST_SHIFT = 1.0
+
+
+class Queue:
+    def __init__(self, shared: Shared, supervisor: Supervisor, backlog: Backlog) -> None:
+        self.trouble: str | None = None
+        """Why no task can be started, while that is so."""
+        self._shared = shared
+        self._store = shared.store
+        self._supervisor = supervisor
+        self._backlog = backlog
+        self._is_loaded = False
+        self._unapplied_shift = 0.0
+        # Waking is enough: every turn of the loop ends with `dispatch`.
+        self._alarm = WallTimer(shared.loop, lambda: None)
+        self._pause = Timer(shared.loop, lambda: None)
+        shared.loop.step_listeners.append(self._follow_step)
+        self._store.database.on_replaced = self._forget_backlog
+
+    def recover(self) -> None:
+        """Takes over from the last daemon, which may have died, or lived by a clock that was ahead."""
+        latest, _ = Catalogue(self._store.database).page(Selection(status=(Status.PENDING,)), 1, None)
+        if latest and latest[0].changed - self._shared.now() >= _SMALLEST_SHIFT:
+            self._unapplied_shift = self._shared.now() - latest[0].changed
+            self._load()
+        self._supervisor.recover(self._store.left_in_hand())
+
+    def submit(self, new: Sequence[tuple[Task, Work]], overwrite: bool) -> list[str]:
+        """Returns the ids. Raises DuplicateTag, InvalidTask or Unavailable, and then nothing has changed."""
+        task, work = new[0]
+        if task.series and (twin := self._store.live_interval(task.series)):
+            return [twin.id]
+        now = self._shared.now()
+        holder = self._holder(task, overwrite)
+        replaced = holder and lifecycle.cancelled(holder, now)
+        if len(new) == 1 and self._may_start_at_once(task, now):
+            # It starts before the sync: a kill keeps the commit, and a power cut comes before the answer.
+            task = lifecycle.begun(task, now)
+            self._store.submit([(task, work)], replaced)
+            self._supervisor.admit(task, work, late=0)
+            self._supervisor.launch()
+        else:
+            self._store.submit(new, replaced)
+            self._backlog.note(task)
+        if replaced:
+            self._carry_out_cancellation(replaced)
+        return [task.id for task, _ in new]
+
+    def cancel(self, tasks: Sequence[Task]) -> None:
+        cancelled = [lifecycle.cancelled(self.as_it_stands(task), self._shared.now()) for task in tasks]
+        self._store.commit(*map(Change, cancelled))
+        for task in cancelled:
+            self._carry_out_cancellation(task)
+
+    def retry(self, task: Task) -> None:
+        """Gives a finished task a new execution."""
+        self._holder(task, overwrite=False)
+        renewed = lifecycle.renewed(task, self._shared.now(), self._shared.now())
+        self._store.commit(Change(renewed))
+        self._backlog.note(renewed)
+
+    def as_it_stands(self, task: Task) -> Task:
+        running = self._supervisor.running.get(task.id)
+        return running.task if running else task
+
+    def dispatch(self) -> None:
+        """Claims as many tasks as there are slots for. They start once the claim is synced."""
+        if self._pause.is_set:
+            return
+        try:
+            self._store.settle()
+            if not self._supervisor.is_stopping:
+                self._claim_due()
+        except Unavailable as error:
+            if str(error) != self.trouble:
+                self._shared.log.log(Level.ERROR, f"Submitted tasks must wait: {error}")
+            self.trouble = str(error)
+            self._pause.set(_RETRY_SECONDS)
+        else:
+            self.trouble = None
+
+    def _claim_due(self) -> None:
+        if not self._is_loaded:
+            self._load()
+        slots, now = self._supervisor.slots, self._shared.now()
+        while pending := self._backlog.take(now, slots.has_room_for_task, slots.by_owner.__getitem__):
+            work = self._store.work(pending) or Work({})
+            task = lifecycle.begun(pending, now)
+            self._store.commit(Change(task))
+            self._supervisor.admit(task, work, late=now - max(pending.start_at or now, pending.changed))
+        self._alarm.set(self._backlog.next_time)
+
+    def _may_start_at_once(self, task: Task, now: float) -> bool:
+        has_room = self._supervisor.slots.has_room_for_task
+        return (
+            task.due <= now
+            and self._is_loaded
+            and not self._supervisor.is_stopping
+            and has_room(task.queue)
+            and not self._backlog.has_due(now, has_room)
+        )
+
+    def _holder(self, task: Task, overwrite: bool) -> Task | None:
+        holder = self._store.holder_of(task.tag, task.owner) if task.tag else None
+        if holder and not overwrite:
+            raise DuplicateTag(
+                f"the unfinished task {holder.id} has the tag {task.tag!r}: cancel it, or set overwrite",
+                holder.id,
+            )
+        return holder and self.as_it_stands(holder)
+
+    def _carry_out_cancellation(self, task: Task) -> None:
+        if task.id in self._supervisor.running:
+            self._supervisor.stop(task)
+        else:
+            self._supervisor.announce_end(task)
+
+    def _follow_step(self, seconds: float) -> None:
+        self._supervisor.shift(seconds)
+        if seconds <= -_SMALLEST_SHIFT:
+            self._unapplied_shift += seconds
+            self._forget_backlog()
+            # Now, before this turn stores anything by the new time. If it fails, `dispatch` tries again.
+            with contextlib.suppress(Unavailable):
+                self._load()
+
+    def _forget_backlog(self) -> None:
+        self._is_loaded = False
+
+    def _load(self) -> None:
+        if self._unapplied_shift:
+            self._store.shift_pending(self._unapplied_shift)
+            self._unapplied_shift = 0
+        self._backlog.load()
+        self._is_loaded = True

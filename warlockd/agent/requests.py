@@ -1,0 +1,175 @@
+"""Every request that a client can make, declared once. `docs/protocol.md` describes them."""
+
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Raw, Struct
+
+from warlockd.model import MAX_SECONDS
+from warlockd.store.records import Context, Selection
+
+Ref = Annotated[int, Meta(ge=0, le=2**62)] | Annotated[str, Meta(max_length=200)] | None
+NewId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{16,32}\Z")]
+Name = Annotated[str, Meta(max_length=65536)]
+Seconds = Annotated[float, Meta(ge=0, le=MAX_SECONDS)]
+Small = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
+Count = Annotated[int, Meta(ge=0, lt=2**31)]
+PageSize = Annotated[int, Meta(ge=1, le=200)]
+
+
+class Envelope(Struct):
+    """What can still be told of a request that is otherwise wrong."""
+
+    v: Any = None
+    op: Any = None
+    ref: Ref = None
+
+
+def _op_name(class_name: str) -> str:
+    return "".join(f"_{letter.lower()}" if letter.isupper() else letter for letter in class_name)[1:]
+
+
+class Request(Struct, tag_field="op", tag=_op_name, kw_only=True, forbid_unknown_fields=True):
+    v: int
+    ref: Ref = None
+
+
+class Submit(Request, kw_only=True):
+    action: Any
+    params: Raw = Raw(b"[]")
+    batch: list[Raw] | None = None
+    kwargs: Raw = Raw(b"{}")
+    ids: list[NewId] | None = None
+    delay: Seconds | None = None
+    at: Annotated[float, Meta(ge=-MAX_SECONDS * 3, le=MAX_SECONDS * 8)] | None = None
+    every: Seconds | None = None
+    tag: Annotated[str, Meta(min_length=1, max_length=65536)] | None = None
+    overwrite: bool = False
+    timeout: Seconds | None = None
+    retries: Count | None = None
+    rerun_interrupted: bool = False
+    priority: Small = 0
+    queue: str | None = None
+    rlimits: dict[str, Any] = {}
+    app: Name | None = None
+    context: Context | None = None
+    env: dict[str, str] = {}
+
+
+class AboutTask(Request, kw_only=True):
+    id: Name
+
+
+class Get(AboutTask):
+    pass
+
+
+class Wait(AboutTask, kw_only=True):
+    timeout: Seconds | None = None
+
+
+class Follow(AboutTask):
+    pass
+
+
+class Runs(AboutTask, kw_only=True):
+    after: Count | None = None
+
+
+class Cancel(AboutTask):
+    pass
+
+
+class Retry(AboutTask):
+    pass
+
+
+class Selecting(Request, kw_only=True):
+    where: Selection = msgspec.field(default_factory=Selection)
+    after: tuple[float, Annotated[int, Meta(ge=0, le=2**62)]] | None = None
+
+
+class Tasks(Selecting, kw_only=True):
+    limit: PageSize = 50
+
+
+class CancelWhere(Selecting):
+    pass
+
+
+class AboutSchedule(Request, kw_only=True):
+    name: Name
+
+
+class Schedule(AboutSchedule):
+    pass
+
+
+class RunNow(AboutSchedule, kw_only=True):
+    new_id: NewId | None = None
+
+
+class Pause(AboutSchedule):
+    pass
+
+
+class Resume(AboutSchedule):
+    pass
+
+
+class Schedules(Request, kw_only=True):
+    after: Count = 0
+
+
+class Subscribe(Request, kw_only=True):
+    pattern: Annotated[str, Meta(max_length=200)] = "*"
+
+
+class Forget(Request, kw_only=True):
+    stream: Ref
+
+
+class Ping(Request):
+    pass
+
+
+class Status(Request):
+    pass
+
+
+class Reload(Request):
+    pass
+
+
+class Stop(Request):
+    pass
+
+
+class Restart(Request):
+    pass
+
+
+AnyRequest = (
+    Submit
+    | Get
+    | Wait
+    | Follow
+    | Runs
+    | Cancel
+    | Retry
+    | Tasks
+    | CancelWhere
+    | Schedule
+    | RunNow
+    | Pause
+    | Resume
+    | Schedules
+    | Subscribe
+    | Forget
+    | Ping
+    | Status
+    | Reload
+    | Stop
+    | Restart
+)
+DECODER: "msgspec.json.Decoder[Request]" = msgspec.json.Decoder(AnyRequest)

@@ -1,0 +1,110 @@
+"""Answers to requests about schedules. A caller finds only those that run as them; root finds all."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+
+from msgspec.structs import replace
+
+from warlockd.agent import requests
+from warlockd.agent.access import Caller
+from warlockd.agent.connection import Exchange
+from warlockd.agent.log import fields_for
+from warlockd.agent.scheduler import Scheduler
+from warlockd.agent.schedules import Schedule
+from warlockd.agent.server import Handlers
+from warlockd.agent.shared import Shared
+from warlockd.agent.views import View, schedule_view
+from warlockd.errors import InvalidTask, PermissionDenied, Unavailable, UnknownTask
+from warlockd.model import Level
+from warlockd.protocol import new_ids
+from warlockd.store.records import Task
+
+_PAGE = 100
+
+
+class ScheduleDesk:
+    def __init__(self, shared: Shared, scheduler: Scheduler) -> None:
+        self._shared = shared
+        self._scheduler = scheduler
+        self.handlers: Handlers = {
+            requests.Schedules: self._list,
+            requests.Schedule: self._explain,
+            requests.RunNow: self._run_now,
+            requests.Pause: self._pause,
+            requests.Resume: self._pause,
+        }
+
+    def visible(self, caller: Caller, schedules: Iterable[Schedule]) -> Iterator[Schedule]:
+        for schedule in schedules:
+            try:
+                if caller.scope is None or caller.may_see(schedule.owner()):
+                    yield schedule
+            except PermissionDenied:
+                continue
+
+    def run_again(self, caller: Caller, execution: Task) -> View:
+        schedule = self._scheduler.schedules.get(execution.series or "")
+        if not schedule or not any(self.visible(caller, [schedule])):
+            raise InvalidTask(f"the schedule that {execution.id} belongs to is no longer configured")
+        return self._start(schedule, None)
+
+    def _list(self, exchange: Exchange, request: requests.Schedules) -> object:
+        schedules, end = self._scheduler.schedules.values(), request.after + _PAGE
+        page = self.visible(exchange.caller, itertools.islice(schedules, request.after, end))
+        return {
+            "items": [schedule_view(each) for each in page],
+            "next": end if end < len(schedules) else None,
+        }
+
+    def _explain(self, exchange: Exchange, request: requests.Schedule) -> object:
+        schedule = self._find(exchange.caller, request.name)
+        history, entry = self._scheduler.tracker.history, schedule.entry
+        return {
+            **schedule_view(schedule),
+            "decision": schedule.note and schedule.note._asdict(),
+            "catchup": bool(history and schedule.is_tracked and entry.catchup.wanted),
+            "record": history.get(entry.key) if history and schedule.is_tracked else None,
+            "previous": entry.when.previous(self._shared.now() - entry.offset),
+            "last_handled": schedule.state.mark and schedule.state.mark.due,
+            "known_since": schedule.known_since,
+        }
+
+    def _run_now(self, exchange: Exchange, request: requests.RunNow) -> object:
+        return self._start(self._find(exchange.caller, request.name), request.new_id)
+
+    def _start(self, schedule: Schedule, task_id: str | None) -> View:
+        task_id = task_id or new_ids(1)[0]
+        if stored := self._shared.store.get(task_id):
+            if stored.series != schedule.state.key:
+                raise InvalidTask("that id is in use: choose ids at random")
+        elif self._scheduler.supervisor.is_stopping:
+            raise Unavailable("the daemon is stopping, and starts nothing more")
+        else:
+            schedule.run_now(task_id)
+        return {"id": task_id}
+
+    def _pause(self, exchange: Exchange, request: requests.Pause | requests.Resume) -> object:
+        schedule = self._find(exchange.caller, request.name)
+        paused, entry = isinstance(request, requests.Pause), schedule.entry
+        if changed := paused != schedule.state.paused:
+            self._shared.store.commit(replace(schedule.state, paused=paused))
+            schedule.set_paused(paused)
+            by = self._shared.access.name_of(exchange.caller.uid)
+            message = f"Schedule '{entry.name}' {'paused' if paused else 'resumed'} by {by}"
+            self._shared.log.log(Level.NOTICE, message, fields_for(entry.tag, entry.app))
+        return {"changed": changed}
+
+    def _find(self, caller: Caller, name: str) -> Schedule:
+        """By its full name, or by its tag alone where only one app has that tag."""
+        schedules = self._scheduler.schedules.values()
+        named = list(
+            self.visible(caller, (each for each in schedules if name in (each.entry.name, each.entry.tag)))
+        )
+        exact = [each for each in named if each.entry.name == name]
+        if len(exact or named) == 1:
+            return (exact or named)[0]
+        if exact:
+            raise InvalidTask(f"{len(exact)} schedules go by {name!r}: give each a tag of its own")
+        if named:
+            raise InvalidTask(f"{name!r} could mean {' or '.join(each.entry.name for each in named[:5])}")
+        raise UnknownTask(f"you have no schedule named {name[:200]!r}: `warlockd schedules` lists them")

@@ -1,0 +1,282 @@
+"""Every call that a client can make, as a description with no I/O in it. Both clients are built on this."""
+
+import os
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime, timedelta
+from operator import itemgetter
+from typing import Any, TypedDict, Unpack
+
+from warlockd.client.actions import ActionLike, encode_action
+from warlockd.client.results import Json, Run, Task, read_run, read_task
+from warlockd.client.wire import Call, Pages, Search
+from warlockd.errors import InvalidTask
+from warlockd.model import parse_duration
+from warlockd.protocol import known_sockets, new_ids
+
+Duration = float | timedelta
+
+
+class Options(TypedDict, total=False):
+    kwargs: Mapping[str, Any] | None
+    retries: int | None
+    rerun_interrupted: bool
+    priority: int
+    queue: str | None
+    rlimits: Mapping[str, int | str] | None
+
+
+class Filters(TypedDict, total=False):
+    """`since` and `until` bound the time of a task's last change."""
+
+    status: str | Iterable[str] | None
+    tag: str | None
+    app: str | None
+    queue: str | None
+    since: datetime | None
+    until: datetime | None
+
+
+class Core:
+    def __init__(
+        self,
+        socket: str | os.PathLike[str] | None = None,
+        *,
+        app: str | None = None,
+        env: Mapping[str, str] | None = None,
+        connect_timeout: float = 2,
+    ) -> None:
+        self._socket = None if socket is None else os.path.abspath(socket)
+        self._app = app or os.environ.get("WARLOCKD_APP") or None
+        self._env = dict(env) if env else None
+        self._connect_timeout = connect_timeout
+
+    def _search(self) -> Search:
+        return Search([self._socket] if self._socket else known_sockets(), self._connect_timeout)
+
+
+def exec(
+    client: Core,
+    action: ActionLike,
+    params: Sequence[Any] = (),
+    tag: str | None = None,
+    overwrite: bool = False,
+    timeout: Duration | None = None,
+    **options: Unpack[Options],
+) -> Call[str]:
+    """Runs the action now, in the background. Returns the task's id once it is on disk."""
+    return _submit(client, {}, action, params, tag, overwrite, timeout, options)
+
+
+def exec_delay(
+    client: Core,
+    delay: Duration,
+    action: ActionLike,
+    params: Sequence[Any] = (),
+    tag: str | None = None,
+    overwrite: bool = False,
+    timeout: Duration | None = None,
+    **options: Unpack[Options],
+) -> Call[str]:
+    """Runs the action once, after `delay`."""
+    return _submit(
+        client, {"delay": _seconds("delay", delay)}, action, params, tag, overwrite, timeout, options
+    )
+
+
+def schedule(
+    client: Core,
+    when: datetime,
+    action: ActionLike,
+    params: Sequence[Any] = (),
+    tag: str | None = None,
+    overwrite: bool = False,
+    timeout: Duration | None = None,
+    **options: Unpack[Options],
+) -> Call[str]:
+    """Runs the action once, at an aware datetime. A time in the past runs now."""
+    return _submit(client, {"at": _timestamp("when", when)}, action, params, tag, overwrite, timeout, options)
+
+
+def interval(
+    client: Core,
+    seconds: Duration,
+    action: ActionLike,
+    params: Sequence[Any] = (),
+    tag: str | None = None,
+    overwrite: bool = False,
+    timeout: Duration | None = None,
+    **options: Unpack[Options],
+) -> Call[str]:
+    """Runs the action once a period until it is cancelled. An identical live interval's id is returned."""
+    return _submit(
+        client, {"every": _seconds("period", seconds)}, action, params, tag, overwrite, timeout, options
+    )
+
+
+def exec_many(
+    client: Core,
+    action: ActionLike,
+    list_of_params: Iterable[Sequence[Any]],
+    *,
+    delay: Duration | None = None,
+    timeout: Duration | None = None,
+    **options: Unpack[Options],
+) -> Call[list[str]]:
+    """Submits one task for each list of params: all of them, or none."""
+    batch = [_check_params(params) for params in list_of_params]
+    ids = new_ids(len(batch))
+    fields = _submission(client, action, timeout, options)
+    fields |= {"batch": batch, "ids": ids, "delay": None if delay is None else _seconds("delay", delay)}
+    return Call("submit", fields, itemgetter("ids"), task_id=ids[0] if ids else None)
+
+
+def get(client: Core, task_id: str) -> Call[Task]:
+    """The task as it stands. An id may be shortened to a unique prefix, here as everywhere."""
+    return Call("get", {"id": task_id}, read_task)
+
+
+def wait(client: Core, task_id: str, timeout: Duration | None = None) -> Call[Task]:
+    """The task once it is over. Raises TimeoutError if it is not by then."""
+    if timeout is None and hasattr(sys, "warlockd_run"):
+        raise InvalidTask(
+            "inside a run, wait needs a timeout: parents that fill every slot would wait for ever"
+        )
+    seconds = None if timeout is None else _seconds("timeout", timeout)
+    return Call("wait", {"id": task_id, "timeout": seconds}, read_task)
+
+
+def cancel_task(client: Core, task_id: str) -> Call[bool]:
+    """True, or False where the task is unknown or over. A run gets SIGTERM, and SIGKILL 5 s later."""
+    return Call("cancel", {"id": task_id}, itemgetter("cancelled"))
+
+
+def cancel_tasks(client: Core, **filters: Unpack[Filters]) -> Pages[str]:
+    """Cancels every unfinished task that matches, and returns their ids."""
+    return Pages("cancel_where", {"where": _selection(filters)}, str)
+
+
+def retry(client: Core, task_id: str) -> Call[str]:
+    """Runs a finished task again. It keeps its id, unless it is a schedule's: the id is returned."""
+    return Call("retry", {"id": task_id}, itemgetter("id"), repeatable=False)
+
+
+def tasks(client: Core, *, limit: int | None = 50, **filters: Unpack[Filters]) -> Pages[Task]:
+    """The most recently changed first. For a task's result, output and whole error, use `get`."""
+    return Pages("tasks", {"where": _selection(filters)}, read_task, limit)
+
+
+def runs(client: Core, task_id: str, *, limit: int | None = None) -> Pages[Run]:
+    """A task's finished runs, newest first: each attempt, and an interval's last 100 executions."""
+    return Pages("runs", {"id": task_id}, read_run, limit)
+
+
+def schedules(client: Core) -> Pages[Json]:
+    """The configured schedules, each with its next start and recent results."""
+    return Pages("schedules", {}, dict)
+
+
+def why(client: Core, tag: str) -> Call[Json]:
+    """One schedule, with its history record and the latest decision about it."""
+    return Call("schedule", {"name": tag}, dict)
+
+
+def run_now(client: Core, tag: str) -> Call[str]:
+    """Starts an execution of a schedule, paused or not, and returns its id."""
+    [task_id] = new_ids(1)
+    return Call("run_now", {"name": tag, "new_id": task_id}, itemgetter("id"), task_id=task_id)
+
+
+def pause(client: Core, tag: str) -> Call[bool]:
+    """Skips a schedule's occurrences until it is resumed. False if it was paused already."""
+    return Call("pause", {"name": tag}, itemgetter("changed"))
+
+
+def resume(client: Core, tag: str) -> Call[bool]:
+    """False if it was not paused."""
+    return Call("resume", {"name": tag}, itemgetter("changed"))
+
+
+def status(client: Core) -> Call[Json]:
+    """The daemon's health, slots, backlog and counts."""
+    return Call("status", {}, dict)
+
+
+def request(client: Core, /, op: str, **fields: Any) -> Call[Json]:
+    """Any request of the protocol that has one answer, such as "reload". It is not sent twice."""
+    return Call(op, fields, dict, repeatable=False)
+
+
+def _submit(
+    client: Core,
+    timing: Json,
+    action: ActionLike,
+    params: Sequence[Any],
+    tag: str | None,
+    overwrite: bool,
+    timeout: Duration | None,
+    options: Options,
+) -> Call[str]:
+    ids = new_ids(1)
+    fields = _submission(client, action, timeout, options) | timing
+    fields |= {"params": _check_params(params), "ids": ids, "tag": tag, "overwrite": bool(overwrite) or None}
+    return Call("submit", fields, lambda answer: answer["ids"][0], task_id=ids[0])
+
+
+def _submission(client: Core, action: ActionLike, timeout: Duration | None, options: Options) -> Json:
+    _check_keywords(options, Options)
+    return {
+        "action": encode_action(action),
+        "timeout": None if timeout is None else _seconds("timeout", timeout),
+        "app": client._app,
+        "context": None if client._app else _own_context(),
+        "env": client._env,
+        **{name: dict(value) if isinstance(value, Mapping) else value for name, value in options.items()},
+    }
+
+
+def _own_context() -> Json:
+    try:
+        directory = os.getcwd()
+    except FileNotFoundError:
+        raise InvalidTask("the working directory has been deleted: change to one that exists") from None
+    return {"python": sys.executable, "directory": directory, "path": [str(entry) for entry in sys.path]}
+
+
+def _check_params(params: Sequence[Any] | None) -> Sequence[Any]:
+    if params is not None and not isinstance(params, list | tuple):
+        raise InvalidTask(f"params is a list of arguments, not a {type(params).__name__}: write [value]")
+    return params or ()
+
+
+def _check_keywords(given: Mapping[str, object], known: type) -> None:
+    for name in given:
+        if name not in known.__annotations__:
+            raise TypeError(
+                f"unexpected keyword argument {name!r}: choose from {', '.join(known.__annotations__)}"
+            )
+
+
+def _selection(filters: Filters) -> Json:
+    _check_keywords(filters, Filters)
+    where: Json = {name: value for name, value in filters.items() if value is not None}
+    if "status" in where:
+        where["status"] = [where["status"]] if isinstance(where["status"], str) else list(where["status"])
+    return where | {name: _timestamp(name, where[name]) for name in ("since", "until") if name in where}
+
+
+def _seconds(name: str, value: Duration) -> float:
+    try:
+        return parse_duration(value.total_seconds() if isinstance(value, timedelta) else value)
+    except ValueError as error:
+        raise InvalidTask(f"{name} {value!r:.50}: {error}") from None
+
+
+def _timestamp(name: str, time: datetime) -> float:
+    if not isinstance(time, datetime):
+        raise InvalidTask(f"{name} must be a datetime, not a {type(time).__name__}")
+    if time.utcoffset() is None:
+        raise InvalidTask(
+            f"{name} {time.isoformat()} has no time zone: pass an aware datetime, such as now(UTC)"
+        )
+    return time.timestamp()
