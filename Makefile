@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+BENCH = .venv-bench
 
-.PHONY: run test lint clean
+.PHONY: run test soak lint bench clean
 
 run: $(VENV)/.installed
 	$(BIN)/warlockd run --config etc/agent.toml
@@ -10,11 +11,18 @@ run: $(VENV)/.installed
 test: $(VENV)/.installed-test
 	$(BIN)/pytest -n 4 $(ARGS)
 
+soak: $(VENV)/.installed-test
+	WARLOCKD_SOAK=1 WARLOCKD_KILLS=500 $(BIN)/pytest --timeout=3600 tests/faults tests/model $(ARGS)
+
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: $(BENCH)/.installed-peers
+	command -v redis-server >/dev/null || { apt-get update && apt-get install --yes redis-server; }
+	$(BENCH)/bin/python -m benchmarks $(ARGS)
 
 clean:
 	rm -rf .venv* .runtime build dist *.egg-info
@@ -27,3 +35,10 @@ $(VENV)/.installed: pyproject.toml
 $(VENV)/.installed-%: $(VENV)/.installed
 	$(BIN)/pip install --quiet --editable '.[$*]'
 	@touch $@
+
+$(BENCH)/.installed-peers: pyproject.toml benchmarks/requirements.txt
+	$(PYTHON) -m venv $(BENCH)
+	$(BENCH)/bin/pip install --quiet --editable . --requirement benchmarks/requirements.txt
+	@touch $@
+
+-include packaging/packaging.mk

@@ -1,0 +1,1 @@
+"""Speed, measured beside the peers. `make bench` runs it all."""
