@@ -1,6 +1,7 @@
 """What the daemon tells systemd, and when."""
 
 import contextlib
+import faulthandler
 from collections.abc import Callable, Iterator
 
 from warlockd.errors import Unavailable
@@ -9,35 +10,43 @@ from warlockd.host.notify import Notifier
 from warlockd.model import printable
 
 _STATUS_DELAY = 0.25
+_RETRY_DELAY = 0.5
 
 
 class ServiceManager:
     def __init__(self, loop: Loop, describe: Callable[[], str]) -> None:
         self._notifier = Notifier()
         self._describe = describe
+        self._phase = ""
         self._line = ""
         self._status_timer = Timer(loop, self._send_status)
         self._watchdog_timer = Timer(loop, self._pat_watchdog)
+        self._retry_timer = Timer(loop, self._send)
 
     def announce_ready(self) -> None:
+        if not self._phase:  # A signal may have stopped the daemon in its very first turn.
+            self._notifier.ready()
         self._send_status()
-        self._notifier.ready()
         if self._notifier.watchdog_period:
+            faulthandler.enable(2)  # The watchdog's SIGABRT then logs where the loop was stuck.
             self._pat_watchdog()
 
     def announce_stop(self, seconds: float, *, restarting: bool) -> None:
         # A restart keeps the process, which systemd knows as a reload.
         self._notifier.reloading() if restarting else self._notifier.stopping()
         self._notifier.extend_timeout(seconds)
+        self._phase = "Restarting: " if restarting else "Stopping: "
+        self._send_status()
 
     @contextlib.contextmanager
     def reloading(self) -> Iterator[None]:
         self._notifier.reloading()
+        self._send()
         try:
             yield
         finally:
-            self._send_status()
             self._notifier.ready()
+            self._send_status()
 
     def refresh_status(self) -> None:
         """Soon, so that a busy daemon does not keep systemd busy too."""
@@ -46,11 +55,17 @@ class ServiceManager:
 
     def _send_status(self) -> None:
         with contextlib.suppress(Unavailable):
-            if self._notifier.is_heard and (line := printable(self._describe())) != self._line:
+            if self._notifier.is_heard and (line := self._phase + printable(self._describe())) != self._line:
                 self._line = line
                 self._notifier.status(line)
+        self._send()
 
     def _pat_watchdog(self) -> None:
         # From a timer of the loop itself, so that a loop that is stuck is found out.
         self._notifier.alive()
         self._watchdog_timer.set(self._notifier.watchdog_period)
+        self._send_status()
+
+    def _send(self) -> None:
+        if not self._notifier.flush():
+            self._retry_timer.ensure(_RETRY_DELAY)

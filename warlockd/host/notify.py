@@ -7,56 +7,75 @@ import sdnotify
 
 SYSTEMD_VARIABLES = frozenset(
     {
-        *("NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID", "JOURNAL_STREAM", "INVOCATION_ID"),
-        *("LISTEN_FDS", "LISTEN_PID", "LISTEN_FDNAMES", "MAINPID", "MANAGERPID", "SYSTEMD_EXEC_PID"),
+        *("NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID", "JOURNAL_STREAM", "LOG_NAMESPACE"),
+        *("INVOCATION_ID", "DEBUG_INVOCATION", "SYSTEMD_EXEC_PID", "PIDFILE", "FDSTORE"),
+        *("MAINPID", "MAINPIDFDID", "MANAGERPID", "MANAGERPIDFDID"),
+        *("LISTEN_FDS", "LISTEN_PID", "LISTEN_PIDFDID", "LISTEN_FDNAMES"),
         *("RUNTIME_DIRECTORY", "STATE_DIRECTORY", "CACHE_DIRECTORY", "LOGS_DIRECTORY"),
-        *(
-            "CONFIGURATION_DIRECTORY",
-            "CREDENTIALS_DIRECTORY",
-            "MEMORY_PRESSURE_WATCH",
-            "MEMORY_PRESSURE_WRITE",
-        ),
+        *("CONFIGURATION_DIRECTORY", "CREDENTIALS_DIRECTORY"),
+        *("MEMORY_PRESSURE_WATCH", "MEMORY_PRESSURE_WRITE"),
     }
 )
 """What systemd tells the daemon. None of it is meant for a run."""
 
+_LONGEST_STATUS = 900  # systemd ignores a datagram of over 4096 bytes, and a character can take four.
+
 
 class Notifier:
-    """Does nothing where systemd is not listening."""
+    """Holds the latest message of each kind until systemd takes it. Never blocks."""
 
     def __init__(self) -> None:
-        self._notifier = sdnotify.SystemdNotifier() if os.environ.get("NOTIFY_SOCKET") else None
-        if self._notifier and self._notifier.socket:
-            # A stalled systemd may hold the daemon up only this long. Not waiting at all could lose READY.
-            self._notifier.socket.settimeout(0.1)
-        watched = os.environ.get("WATCHDOG_PID", str(os.getpid())) == str(os.getpid())
-        self.watchdog_period = int(os.environ.get("WATCHDOG_USEC") or 0) / 2e6 if watched else 0
+        self.is_heard = os.environ.get("NOTIFY_SOCKET", "").startswith(("/", "@"))
+        self.watchdog_period = _watchdog_timeout() / 2 if self.is_heard else 0
         """Seconds between two calls of `alive`. 0 where there is no watchdog."""
-
-    @property
-    def is_heard(self) -> bool:
-        return self._notifier is not None
+        self._connection: sdnotify.SystemdNotifier | None = None
+        self._unsent: dict[str, str] = {}
 
     def ready(self) -> None:
-        self._send("READY=1")
+        self._unsent["state"] = "READY=1"
 
     def reloading(self) -> None:
-        self._send(f"RELOADING=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}")
+        self._unsent["state"] = f"RELOADING=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}"
 
     def stopping(self) -> None:
-        self._send("STOPPING=1")
+        self._unsent["state"] = "STOPPING=1"
 
     def extend_timeout(self, seconds: float) -> None:
-        self._send(f"EXTEND_TIMEOUT_USEC={int(seconds * 1e6)}")
+        self._unsent["timeout"] = f"EXTEND_TIMEOUT_USEC={int(seconds * 1e6)}"
 
     def alive(self) -> None:
-        self._send("WATCHDOG=1")
+        self._unsent["watchdog"] = "WATCHDOG=1"
 
     def status(self, line: str) -> None:
-        self._send(f"STATUS={line}")
+        self._unsent["status"] = f"STATUS={line[:_LONGEST_STATUS]}"
 
-    def _send(self, message: str) -> None:
-        if self._notifier:
-            self._notifier.notify(
-                message.encode().decode("latin-1")
-            )  # It encodes latin-1; systemd wants UTF-8.
+    def flush(self) -> bool:
+        """Sends what is held, as one datagram. False if that must be tried again."""
+        if self._unsent and self.is_heard:
+            try:
+                # sdnotify encodes latin-1, and systemd wants UTF-8.
+                self._connect().notify("\n".join(self._unsent.values()).encode().decode("latin-1"))
+            except BlockingIOError:
+                return False
+            except OSError:
+                self.close()  # Its socket may be made anew, under the same name.
+                return False
+        self._unsent.clear()
+        return True
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.socket.close()
+            self._connection = None
+
+    def _connect(self) -> sdnotify.SystemdNotifier:
+        if not self._connection:
+            self._connection = sdnotify.SystemdNotifier(debug=True)  # Or it would swallow every error.
+            self._connection.socket.setblocking(False)
+        return self._connection
+
+
+def _watchdog_timeout() -> float:
+    pid, microseconds = str(os.getpid()), os.environ.get("WATCHDOG_USEC", "")
+    is_ours = os.environ.get("WATCHDOG_PID", pid) == pid
+    return int(microseconds) / 1e6 if is_ours and microseconds.isdecimal() else 0

@@ -1,5 +1,6 @@
 """Where log lines go: the journal, or a stream. Neither ever blocks."""
 
+import contextlib
 import os
 import select
 import socket
@@ -10,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from warlockd.model import Level
 
 _JOURNAL_SOCKET = "/run/systemd/journal/socket"
+_DAEMON_FACILITY = 3
 _PRIORITIES = {Level.DEBUG: 7, Level.INFO: 6, Level.NOTICE: 5, Level.WARN: 4, Level.ERROR: 3}
 
 
@@ -79,15 +81,19 @@ class StreamSink(Sink):
 class JournalSink(Sink):
     """The journal's native protocol, which carries a priority and fields with each line."""
 
-    def __init__(self) -> None:
+    def __init__(self, address: str = _JOURNAL_SOCKET) -> None:
+        self._address = address
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
+        # The log bounds lines and fields, so that an entry fits one datagram and never needs a memfd.
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 8 * 2**20)
         # Only a connected socket polls as unwritable while the journal's queue is full.
-        self._socket.connect(_JOURNAL_SOCKET)
+        self._socket.connect(self._address)
         super().__init__(self._socket.fileno())
 
     def add(self, now: float, level: Level, lines: Sequence[str], fields: Mapping[str, str]) -> None:
-        head = f"PRIORITY={_PRIORITIES[level]}\nSYSLOG_IDENTIFIER=warlockd\n"
+        head = (
+            f"PRIORITY={_PRIORITIES[level]}\nSYSLOG_FACILITY={_DAEMON_FACILITY}\nSYSLOG_IDENTIFIER=warlockd\n"
+        )
         head += "".join(f"{name}={value}\n" for name, value in fields.items())
         for line in lines:
             self._hold(f"{head}MESSAGE={line}\n".encode())
@@ -98,12 +104,17 @@ class JournalSink(Sink):
         except BlockingIOError:
             raise
         except OSError:
-            self._socket.connect(_JOURNAL_SOCKET)  # The journal's socket was made anew.
+            self._socket.connect(self._address)  # The journal's socket was made anew.
             return self._socket.send(chunk)
 
 
 def standard_sink() -> Sink:
     """The journal if standard error leads there, else standard error."""
-    stream = os.fstat(2)
-    journalled = os.environ.get("JOURNAL_STREAM") == f"{stream.st_dev}:{stream.st_ino}"
-    return JournalSink() if journalled and os.path.exists(_JOURNAL_SOCKET) else StreamSink(2)
+    with contextlib.suppress(OSError):
+        stream = os.fstat(2)
+        if os.environ.get("JOURNAL_STREAM") == f"{stream.st_dev}:{stream.st_ino}":
+            return JournalSink()
+        if os.isatty(2):
+            # A terminal that polls as writable can still block. Opened anew, it is ours to make non-blocking.
+            return StreamSink(os.open(os.ttyname(2), os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY))
+    return StreamSink(2)
