@@ -23,11 +23,17 @@ class Watcher(Protocol):
 class Events:
     def __init__(self) -> None:
         self.subscribers: dict[Callable[[Event], object], None] = {}
+        self.onlookers: dict[Callable[[int | None], object], None] = {}
         self._watchers: dict[str, dict[Watcher, None]] = {}
 
     def publish(self, event: Event) -> None:
         for subscriber in list(self.subscribers):
             subscriber(event)
+
+    def touch(self, owner: int | None = None) -> None:
+        """Something of one user's, or of everyone's, has changed in a way that no event tells of."""
+        for onlooker in self.onlookers:
+            onlooker(owner)
 
     def watch(self, task_id: str, watcher: Watcher) -> None:
         self._watchers.setdefault(task_id, {})[watcher] = None

@@ -1,28 +1,35 @@
 """How the daemon is doing, as one caller may know it. Nothing here walks the tasks."""
 
 import heapq
-import itertools
 import os
 from collections import Counter
+from collections.abc import Generator
+from operator import itemgetter
 
 from warlockd import __version__
 from warlockd.agent.access import Caller
 from warlockd.agent.backlog import Backlog
+from warlockd.agent.connection import Exchange
+from warlockd.agent.orders import qualified
 from warlockd.agent.queue import Queue
 from warlockd.agent.schedule_desk import ScheduleDesk
 from warlockd.agent.scheduler import Scheduler
+from warlockd.agent.schedules import Schedule
+from warlockd.agent.server import LATER
 from warlockd.agent.shared import Shared
+from warlockd.agent.streams import Errand
 from warlockd.agent.views import View, schedule_view
-from warlockd.config.resolved import Problem
-from warlockd.errors import PermissionDenied
 from warlockd.model import Status
 from warlockd.store.catalogue import Catalogue
-from warlockd.store.records import Selection, Total
+from warlockd.store.records import Selection, Task, Total
 
 MOST_COUNTED = 1000
 """A backlog is counted up to this many. Beyond that, the age of its oldest task says more."""
 
-_MOST_LISTED = 20
+_MOST_LANES = 50
+_MOST_FAILING = 20
+_MOST_UPCOMING = 10
+_SCHEDULES_PER_STEP = 250
 
 
 class Health:
@@ -48,13 +55,14 @@ class Health:
             parts.append("part of the config is refused: see `warlockd status`")
         return ", ".join(parts + self._troubles())
 
-    def report(self, caller: Caller) -> View:
+    def answer(self, exchange: Exchange) -> object:
+        Errand(self._shared, exchange, self._report(exchange.caller))
+        return LATER
+
+    def _report(self, caller: Caller) -> Generator[None, None, View]:
+        schedules = yield from self._survey_schedules(caller)
         shared, config, slots = self._shared, self._shared.config, self._supervisor.slots
-        schedules = list(self._desk.visible(caller, self._scheduler.schedules.values()))
-        failing = [
-            each for each in schedules if each.state.recent and each.state.recent[-1].status.is_failure
-        ]
-        coming = [(start, each) for each in schedules if (start := each.next_start) and not each.state.paused]
+        problems = self._desk.problems_for(caller)
         counts: Counter[Status] = Counter()
         for total in self._totals(caller.scope):
             counts[total.status] += total.tasks
@@ -68,7 +76,8 @@ class Health:
             "config": config.file,
             "environment": config.environment,
             "timezone": config.timezone,
-            "problems": [str(problem) for problem in config.problems if self._concerns(caller, problem)],
+            "problems": [str(problem) for problem in problems],
+            "refused": [{"app": each.app, "key": each.key, "text": str(each)} for each in problems],
             "troubles": self._troubles(),
             "slots": {
                 "tasks": {"used": slots.tasks, "limit": config.limit},
@@ -78,17 +87,61 @@ class Health:
                 },
             },
             "tasks": {status: counts[status] for status in Status},
-            "backlog": self._backlog_of(caller),
-            "schedules": {
-                "total": len(schedules),
-                "paused": sum(each.state.paused for each in schedules),
-                "failing": len(failing),
-            },
-            "failing": [schedule_view(each) for each in failing[:_MOST_LISTED]],
-            "upcoming": [
-                schedule_view(each) for _, each in heapq.nsmallest(10, coming, key=lambda pair: pair[0])
-            ],
+            **self._survey_backlog(caller),
+            **schedules,
             **self._supervisor.tally.summary(caller.scope),
+        }
+
+    def _survey_schedules(self, caller: Caller) -> Generator[None, None, View]:
+        schedules = list(self._scheduler.schedules.values())
+        total = paused = 0
+        failing: list[Schedule] = []
+        coming: list[tuple[float, Schedule]] = []
+        for first in range(0, len(schedules), _SCHEDULES_PER_STEP):
+            if first:
+                yield
+            for schedule in self._desk.visible(caller, schedules[first : first + _SCHEDULES_PER_STEP]):
+                state = schedule.state
+                total += 1
+                if state.recent and state.recent[-1].status.is_failure:
+                    failing.append(schedule)
+                if state.paused:
+                    paused += 1
+                elif start := schedule.next_start:
+                    coming.append((start, schedule))
+            coming = heapq.nsmallest(_MOST_UPCOMING, coming, key=itemgetter(0))
+        return {
+            "schedules": {"total": total, "paused": paused, "failing": len(failing)},
+            "failing": [schedule_view(schedule) for schedule in failing[:_MOST_FAILING]],
+            "upcoming": [schedule_view(schedule) for _, schedule in coming],
+        }
+
+    def _survey_backlog(self, caller: Caller) -> View:
+        """What is due and waiting for a slot, and the first task of a lane that has nothing due."""
+        store, now = self._shared.store, self._shared.now()
+        heads = ((time, lane) for lane, time in self._backlog.heads.items() if caller.may_see(lane.owner))
+        earliest = heapq.nsmallest(_MOST_LANES + 1, heads)
+        count, oldest = 0, now
+        coming: list[tuple[float, Task]] = []
+        for _, lane in earliest[:_MOST_LANES]:
+            first = store.first_in(lane)
+            if first and first.start_at is not None and first.start_at > now:
+                coming.append((first.start_at, first))
+            elif first and first.start_at is not None:
+                count += store.count_due(lane, now, MOST_COUNTED - count)
+                oldest = min(oldest, max(first.start_at, first.changed))
+        executions = self._scheduler.executions.values()
+        waiting = [each for each in executions if each.is_lined_up and caller.may_see(each.task.owner)]
+        oldest = min([oldest, *(each.ready_at for each in waiting)])
+        at, task = min(coming, key=itemgetter(0), default=(None, None))
+        return {
+            "backlog": {
+                "tasks": count,
+                "more": count >= MOST_COUNTED or any(time <= now for time, _ in earliest[_MOST_LANES:]),
+                "schedules": len(waiting),
+                "seconds": now - oldest,
+            },
+            "next_task": task and {"id": task.id, "name": qualified(task) or task.action, "next": at},
         }
 
     def _totals(self, owner: int | None, *statuses: Status) -> list[Total]:
@@ -96,33 +149,3 @@ class Health:
 
     def _troubles(self) -> list[str]:
         return [trouble for trouble in (self._queue.trouble, self._scheduler.tracker.trouble) if trouble]
-
-    def _concerns(self, caller: Caller, problem: Problem) -> bool:
-        access, app = self._shared.access, self._shared.config.apps.get(problem.app)
-        try:
-            return caller.uid in (0, access.own_uid) or (
-                app is not None and access.uid_of(app.user) == caller.uid
-            )
-        except PermissionDenied:
-            return False
-
-    def _backlog_of(self, caller: Caller) -> View:
-        """What is due and waiting for a slot."""
-        store, now = self._shared.store, self._shared.now()
-        lanes = (
-            lane for lane, time in self._backlog.heads.items() if time <= now and caller.may_see(lane.owner)
-        )
-        count, oldest = 0, now
-        for lane in itertools.islice(lanes, MOST_COUNTED):
-            if (first := store.first_in(lane)) and first.start_at is not None and first.start_at <= now:
-                count += store.count_due(lane, now, MOST_COUNTED - count)
-                oldest = min(oldest, max(first.start_at, first.changed))
-        executions = self._scheduler.executions.values()
-        waiting = [each for each in executions if each.is_lined_up and caller.may_see(each.task.owner)]
-        oldest = min([oldest, *(each.ready_at for each in waiting)])
-        return {
-            "tasks": count,
-            "more": count >= MOST_COUNTED,
-            "schedules": len(waiting),
-            "seconds": now - oldest,
-        }

@@ -1,9 +1,11 @@
 """Answers to requests about schedules. A caller finds only those that run as them; root finds all."""
 
+import contextlib
 import itertools
+import math
 from collections.abc import Iterable, Iterator
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from warlockd.agent import requests
 from warlockd.agent.access import Caller
@@ -14,18 +16,25 @@ from warlockd.agent.schedules import Schedule
 from warlockd.agent.server import Handlers
 from warlockd.agent.shared import Shared
 from warlockd.agent.views import View, schedule_view
-from warlockd.errors import InvalidTask, PermissionDenied, Unavailable, UnknownTask
+from warlockd.config.resolved import Config, Problem
+from warlockd.errors import InvalidTask, PermissionDenied, Unavailable
+from warlockd.host.loop import Timer
 from warlockd.model import Level
 from warlockd.protocol import new_ids
+from warlockd.schedule.names import pick_schedule
 from warlockd.store.records import Task
 
-_PAGE = 100
+_PAGE = 50
 
 
 class ScheduleDesk:
     def __init__(self, shared: Shared, scheduler: Scheduler) -> None:
         self._shared = shared
         self._scheduler = scheduler
+        self._indexed: Config | None = None
+        self._by_tag: dict[str, list[Schedule]] = {}
+        self._ready_since = math.inf
+        Timer(shared.loop, self._note_ready).set(0)
         self.handlers: Handlers = {
             requests.Schedules: self._list,
             requests.Schedule: self._explain,
@@ -41,6 +50,18 @@ class ScheduleDesk:
                     yield schedule
             except PermissionDenied:
                 continue
+
+    def problems_for(self, caller: Caller) -> list[Problem]:
+        """What is wrong in the config, as far as the caller may know it."""
+        access, config = self._shared.access, self._shared.config
+        if caller.uid in (0, access.own_uid):
+            return list(config.problems)
+        own = set()
+        for app in config.apps.values() if config.problems else ():
+            with contextlib.suppress(PermissionDenied):
+                if access.uid_of(app.user) == caller.uid:
+                    own.add(app.name)
+        return [problem for problem in config.problems if problem.app in own]
 
     def run_again(self, caller: Caller, execution: Task) -> View:
         schedule = self._scheduler.schedules.get(execution.series or "")
@@ -65,8 +86,16 @@ class ScheduleDesk:
             "catchup": bool(history and schedule.is_tracked and entry.catchup.wanted),
             "record": history.get(entry.key) if history and schedule.is_tracked else None,
             "previous": entry.when.previous(self._shared.now() - entry.offset),
-            "last_handled": schedule.state.mark and schedule.state.mark.due,
+            "mark": schedule.state.mark and asdict(schedule.state.mark),
             "known_since": schedule.known_since,
+            "reloaded": schedule.known_since > self._ready_since,
+            "problems": [
+                str(problem)
+                for problem in self.problems_for(exchange.caller)
+                if problem.app == entry.app and problem.key in (None, entry.key)
+            ],
+            "stopping": self._scheduler.supervisor.is_stopping,
+            "now": self._shared.now(),
         }
 
     def _run_now(self, exchange: Exchange, request: requests.RunNow) -> object:
@@ -89,22 +118,20 @@ class ScheduleDesk:
         if changed := paused != schedule.state.paused:
             self._shared.store.commit(replace(schedule.state, paused=paused))
             schedule.set_paused(paused)
+            self._shared.events.touch()
             by = self._shared.access.name_of(exchange.caller.uid)
             message = f"Schedule '{entry.name}' {'paused' if paused else 'resumed'} by {by}"
             self._shared.log.log(Level.NOTICE, message, fields_for(entry.tag, entry.app))
         return {"changed": changed}
 
     def _find(self, caller: Caller, name: str) -> Schedule:
-        """By its full name, or by its tag alone where only one app has that tag."""
-        schedules = self._scheduler.schedules.values()
-        named = list(
-            self.visible(caller, (each for each in schedules if name in (each.entry.name, each.entry.tag)))
-        )
-        exact = [each for each in named if each.entry.name == name]
-        if len(exact or named) == 1:
-            return (exact or named)[0]
-        if exact:
-            raise InvalidTask(f"{len(exact)} schedules go by {name!r}: give each a tag of its own")
-        if named:
-            raise InvalidTask(f"{name!r} could mean {' or '.join(each.entry.name for each in named[:5])}")
-        raise UnknownTask(f"you have no schedule named {name[:200]!r}: `warlockd schedules` lists them")
+        if self._indexed is not self._shared.config:
+            self._indexed, self._by_tag = self._shared.config, {}
+            for schedule in self._scheduler.schedules.values():
+                self._by_tag.setdefault(schedule.entry.tag or schedule.entry.name, []).append(schedule)
+        near = (each for tag in (name, name.partition("/")[2]) for each in self._by_tag.get(tag, ()))
+        candidates = list(self.visible(caller, near))
+        return candidates[pick_schedule([each.entry for each in candidates], name)]
+
+    def _note_ready(self) -> None:
+        self._ready_since = self._shared.now()

@@ -2,17 +2,21 @@
 
 import fnmatch
 import re
+from collections.abc import Generator
 
 from warlockd.agent.connection import Exchange
 from warlockd.agent.events import Event
 from warlockd.agent.shared import Shared
 from warlockd.agent.views import task_view
-from warlockd.errors import Unavailable, WaitTimeout
+from warlockd.errors import Unavailable, WaitTimeout, WarlockdError
 from warlockd.host.loop import Timer
 from warlockd.model import format_duration
 from warlockd.store.records import Run, Task
 
+CHANGED = "daemon.changed"
+
 _MOST_BEHIND = 8 * 2**20
+_QUIET_SECONDS = 0.25
 
 
 class Waiter:
@@ -82,3 +86,56 @@ class Subscriber:
             self._exchange.fail(Unavailable("events came faster than they were read: subscribe again"))
         else:
             self._exchange.item({"name": event.name, "data": event.data, "task_id": event.task_id})
+
+
+class Onlooker:
+    """Hears only that something has changed, and seldom, so that a live view costs little under a flood."""
+
+    def __init__(self, shared: Shared, exchange: Exchange) -> None:
+        self._events = shared.events
+        self._exchange = exchange
+        self._has_news = True
+        self._quiet = Timer(shared.loop, self._tell)
+        exchange.keep_open(self._close)
+        self._events.subscribers[self._hear] = self._events.onlookers[self._notice] = None
+        exchange.item({"subscribed": CHANGED})
+        self._tell()
+
+    def _hear(self, event: Event) -> None:
+        self._notice(event.owner)
+
+    def _notice(self, owner: int | None) -> None:
+        if owner is None or self._exchange.caller.may_see(owner):
+            self._has_news = True
+            self._quiet.ensure(0)
+
+    def _tell(self) -> None:
+        if self._has_news and self._exchange.connection.backlog <= _MOST_BEHIND:
+            self._has_news = False
+            self._exchange.item({"name": CHANGED, "data": None, "task_id": None})
+            self._quiet.set(_QUIET_SECONDS)
+
+    def _close(self) -> None:
+        self._quiet.cancel()
+        del self._events.subscribers[self._hear], self._events.onlookers[self._notice]
+
+
+class Errand:
+    """Works out a long answer one step a turn, so that timers fire in between."""
+
+    def __init__(self, shared: Shared, exchange: Exchange, steps: Generator[None, None, object]) -> None:
+        self._exchange = exchange
+        self._steps = steps
+        self._timer = Timer(shared.loop, self._step)
+        exchange.keep_open(self._timer.cancel)
+        self._step()
+
+    def _step(self) -> None:
+        try:
+            next(self._steps)
+        except StopIteration as end:
+            self._exchange.finish(end.value)
+        except WarlockdError as error:
+            self._exchange.fail(error)
+        else:
+            self._timer.set(0)

@@ -10,12 +10,12 @@ from warlockd.agent.schedule_desk import ScheduleDesk
 from warlockd.agent.scheduler import Scheduler
 from warlockd.agent.server import LATER, Handlers
 from warlockd.agent.shared import Shared
-from warlockd.agent.streams import Follower, Subscriber, Waiter
+from warlockd.agent.streams import CHANGED, Follower, Onlooker, Subscriber, Waiter
 from warlockd.agent.views import View, run_view, task_view
 from warlockd.errors import InvalidTask, UnknownTask
 from warlockd.model import Status, format_duration
 from warlockd.store.catalogue import Catalogue
-from warlockd.store.records import Kind, Selection, Task
+from warlockd.store.records import Kind, Selection, Task, Work
 
 _SHORTEST_PREFIX = 4
 _CANCELLED_PER_REQUEST = 100
@@ -52,10 +52,17 @@ class TaskDesk:
         ):
             return {"ids": request.ids}  # The answer was lost, and the client has sent it again.
         new = submissions.draft(self._shared, exchange.caller, request)
-        return {"ids": self._queue.submit(new, request.overwrite) if new else []}
+        if not new:
+            return {"ids": []}
+        ids = self._queue.submit(new, request.overwrite)
+        self._shared.events.touch(new[0][0].owner)
+        return {"ids": ids}
 
     def _get(self, exchange: Exchange, request: requests.Get) -> object:
-        return self._view(self._find(exchange.caller, request.id))
+        task = self._find(exchange.caller, request.id)
+        live = self._running.get(task.id) or self._scheduler.executions.get(task.id)
+        work = live.work if live else self._store.work(task) or Work({})
+        return {**self._view(task), "params": work.params, "kwargs": work.kwargs}
 
     def _wait(self, exchange: Exchange, request: requests.Wait) -> object:
         task = self._find(exchange.caller, request.id)
@@ -102,6 +109,7 @@ class TaskDesk:
         if task.kind is Kind.INTERVAL and task.series and (twin := self._store.live_interval(task.series)):
             return {"id": twin.id}
         self._queue.retry(task)
+        self._shared.events.touch(task.owner)
         return {"id": task.id}
 
     def _tasks(self, exchange: Exchange, request: requests.Tasks) -> object:
@@ -110,7 +118,10 @@ class TaskDesk:
         return {"items": [self._view(task, brief=True) for task in tasks], "next": cursor}
 
     def _subscribe(self, exchange: Exchange, request: requests.Subscribe) -> object:
-        Subscriber(self._shared, exchange, request.pattern)
+        if request.pattern == CHANGED:
+            Onlooker(self._shared, exchange)
+        else:
+            Subscriber(self._shared, exchange, request.pattern)
         return LATER
 
     def _cancel_all(self, tasks: list[Task]) -> None:

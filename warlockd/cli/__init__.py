@@ -1,6 +1,7 @@
 """The command line: commands and their tables."""
 
 import importlib
+import sys
 from typing import Any
 
 import click
@@ -19,7 +20,26 @@ _SECTIONS = {
         "restart": "service:restart",
         "reload": "service:reload",
     },
+    "Looking": {
+        "status": "overview:status",
+        "top": "top:top",
+        "tasks": "listing:tasks",
+        "show": "listing:show",
+        "logs": "following:logs",
+        "metrics": "metrics:metrics",
+    },
+    "Steering": {
+        "exec": "submitting:exec_",
+        "wait": "following:wait",
+        "cancel": "steering:cancel",
+        "retry": "steering:retry",
+        "run-now": "steering:run_now",
+        "pause": "steering:pause",
+        "resume": "steering:resume",
+    },
     "Schedules": {
+        "schedules": "overview:schedules",
+        "why": "why:why",
         "check": "service:check",
         "next": "foresight:next_",
         "plan": "foresight:plan",
@@ -41,12 +61,22 @@ class _Commands(click.Group):
         command: click.Command = getattr(importlib.import_module(f"warlockd.cli.{module}"), name)
         return command
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in _COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
+            from warlockd.cli.nearest import nearest
+
+            near = nearest(args[0], _COMMANDS)
+            ctx.fail(f"No such command {args[0]!r}." + (f" Did you mean {near!r}?" if near else ""))
+        return super().resolve_command(ctx, args)
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, section in _SECTIONS.items():
             commands = {name: self.get_command(ctx, name) for name in section}
             with formatter.section(title):
                 formatter.write_dl(
-                    [(name, each.get_short_help_str(70)) for name, each in commands.items() if each]
+                    [(name, each.get_short_help_str(100)) for name, each in commands.items() if each]
                 )
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -56,6 +86,8 @@ class _Commands(click.Group):
             for line in str(error).split("\n"):
                 click.echo(f"warlockd: {printable(line)}", err=True)
             ctx.exit(EXIT_BAD_CONFIG if isinstance(error, ConfigError) else 1)
+        finally:
+            sys.stdout.flush()  # Here click deals with a closed pipe. As the interpreter exits, nothing does.
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -64,8 +96,10 @@ def group() -> None:
     """Background tasks and cron schedules for the applications on one Linux host.
 
     \b
-    Example:
+    Examples:
       warlockd run --config agent.toml
+      warlockd status
+      warlockd why nightly-report
     """
 
 

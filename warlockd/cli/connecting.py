@@ -8,16 +8,22 @@ from typing import Any
 import click
 
 from warlockd.client.blocking import Client
-from warlockd.errors import ConfigError
+from warlockd.config.files import LOCAL_FILES, SYSTEM_FILE
+from warlockd.errors import ConfigError, Unavailable
 from warlockd.protocol import known_sockets
 
-_LOCAL_FILES = ("configs/agent.json", "configs/agent.toml")
-_SYSTEM_FILE = "/etc/warlockd/warlockd.toml"
 _CONNECT_TIMEOUT = 0.3
+_RESTART_TIMEOUT = 10
 
 
 def socket_options(command: Callable[..., None]) -> Callable[..., None]:
     """Adds --socket and --config, and passes the command `socket`: a path, or None for the usual places."""
+    environment_option = click.option("--env", "environment", metavar="NAME", hidden=True)
+    return environment_option(socket_options_without_env(command))
+
+
+def socket_options_without_env(command: Callable[..., None]) -> Callable[..., None]:
+    """For a command whose --env means something else."""
 
     @click.option(
         "--socket",
@@ -25,14 +31,28 @@ def socket_options(command: Callable[..., None]) -> Callable[..., None]:
         help="The daemon's socket. Default: $WARLOCKD_SOCKET, or the usual places.",
     )
     @click.option("--config", "config_file", metavar="FILE", help="Take the socket from this config file.")
-    @click.option("--env", "environment", metavar="NAME", hidden=True)
     @functools.wraps(command)
     def with_socket(
-        socket: str | None, config_file: str | None, environment: str | None, **options: Any
+        socket: str | None, config_file: str | None, environment: str | None = None, **options: Any
     ) -> None:
-        command(socket=socket or _configured_socket(config_file, environment), **options)
+        try:
+            command(socket=socket or _configured_socket(config_file, environment), **options)
+        except Unavailable as error:
+            cure = f"`{start_command(config_file, environment)}`"
+            raise Unavailable(str(error).replace("`warlockd run`", cure), error.task_id) from None
 
     return with_socket
+
+
+def start_command(config_file: str | None, environment: str | None) -> str:
+    import shlex
+
+    if config_file == SYSTEM_FILE:
+        return "sudo systemctl start warlockd"
+    options = {"--config": config_file, "--env": environment}
+    return shlex.join(
+        ["warlockd", "run", *(word for pair in options.items() if pair[1] for word in pair if word)]
+    )
 
 
 def connect(socket: str | None, **options: Any) -> Client:
@@ -40,14 +60,19 @@ def connect(socket: str | None, **options: Any) -> Client:
     return Client(socket, connect_timeout=_CONNECT_TIMEOUT, **options)
 
 
+def connect_patiently(socket: str | None) -> Client:
+    """For a long wait on a daemon that has been found already: it outlasts a restart."""
+    return Client(socket, connect_timeout=_RESTART_TIMEOUT)
+
+
 def _configured_socket(config_file: str | None, environment: str | None) -> str | None:
     if not config_file:
         if os.environ.get("WARLOCKD_SOCKET"):
             return None
-        has_local_file = any(map(os.path.exists, _LOCAL_FILES))
+        has_local_file = any(map(os.path.exists, LOCAL_FILES))
         # Loading a config would double a command's start-up, so the usual places come first.
         if not has_local_file and (
-            not os.path.exists(_SYSTEM_FILE) or any(map(os.path.exists, known_sockets()))
+            not os.path.exists(SYSTEM_FILE) or any(map(os.path.exists, known_sockets()))
         ):
             return None
     from warlockd.config.load import load_config

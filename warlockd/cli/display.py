@@ -5,6 +5,7 @@ Whatever is given is text, never markup, and control characters are spelt out. A
 """
 
 import json
+import re
 import sys
 from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
@@ -58,7 +59,23 @@ def print_line(*parts: str | Styled) -> None:
 
 
 def warn(message: str) -> None:
+    sys.stdout.flush()
     print(printable(message), file=sys.stderr)
+
+
+def print_output(text: str) -> None:
+    """What a task printed: as it was in a pipe, and with its controls spelt out on a terminal."""
+    if sys.stdout.isatty():
+        sys.stdout.write("\n".join(_encodable(printable(line)) for line in lines_of(text)))
+    else:
+        sys.stdout.flush()
+        sys.stdout.buffer.write(text.encode())
+    sys.stdout.flush()
+
+
+def lines_of(text: str) -> list[str]:
+    """A carriage return ends a line too, so each state of a progress bar gets its own."""
+    return re.split(r"\r+\n?|\n", text)
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]], right: Collection[str] = ()) -> None:
@@ -78,14 +95,14 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]], right: 
 
 
 def print_json(value: object) -> None:
-    print(json.dumps(value, indent=2))
+    print(json.dumps(value, indent=2, default=datetime.timestamp))
 
 
 def print_json_list(items: Iterable[object]) -> None:
     """A list with one item a line, written as the items come."""
     separator = "["
     for item in items:
-        sys.stdout.write(f"{separator}\n  {json.dumps(item)}")
+        sys.stdout.write(f"{separator}\n  {json.dumps(item, default=datetime.timestamp)}")
         separator = ","
     print("[]" if separator == "[" else "\n]")
 
@@ -127,14 +144,23 @@ def pad(text: str, width: int, right: bool = False) -> str:
 
 def plain(text: str) -> str:
     """The text as it is printed: one line, in characters that the output can carry."""
-    encoding = sys.stdout.encoding
-    return printable(text).replace("\t", " ").encode(encoding, "backslashreplace").decode(encoding)
+    return _encodable(printable(text).replace("\t", " "))
+
+
+def drawable(marks: str, in_ascii: str) -> str:
+    """The marks, or their stand-ins where the output cannot carry them."""
+    return marks if _encodable(marks) == marks else in_ascii
 
 
 def console() -> "Console":
     import rich
 
     return rich.get_console()
+
+
+def _encodable(text: str) -> str:
+    encoding = sys.stdout.encoding
+    return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def _clean(cell: Cell) -> Styled:

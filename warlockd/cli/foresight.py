@@ -144,14 +144,14 @@ def _make_plan(
         return plan_outage(entries, policy, stop, start, horizon(start)), outage_premise(
             stop, start, timezone
         )
-    if _is_listening(config.socket_path):
+    if is_listening(config.socket_path):
         return plan_running(entries, now, horizon(now)), f"From now, {moment(now, timezone)}"
-    records = _read_history(config.history_file) if config.catchup else {}
+    records = read_history(config.history_file) if config.catchup else {}
     premise = f"If the daemon starts now, {moment(now, timezone)}"
     return plan_start(entries, records, policy, now, horizon(now)), premise
 
 
-def _is_listening(path: str) -> bool:
+def is_listening(path: str) -> bool:
     with socket.socket(socket.AF_UNIX) as probe:
         probe.setblocking(False)
         try:
@@ -195,7 +195,7 @@ def history(config_file: str | None, environment: str | None, as_json: bool) -> 
     from warlockd.schedule.record import name_of
 
     config = _load(config_file, environment)
-    records = sorted(_read_history(config.history_file).values(), key=name_of)
+    records = sorted(read_history(config.history_file).values(), key=name_of)
     if as_json:
         display.print_json_list(records)
         return
@@ -242,7 +242,7 @@ class _RaisingLog:
             raise WarlockdError(message)
 
 
-def _read_history(file: str) -> "dict[str, Record]":
+def read_history(file: str) -> "dict[str, Record]":
     """No records where there is no file. One that cannot be read is an error."""
     from warlockd.store.history import History
 

@@ -46,11 +46,13 @@ env_option = click.option(
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-def parse_time(text: str, option: str, timezone: str, now: float, after: float | None = None) -> float:
+def parse_time(
+    text: str, option: str, timezone: str, now: float, after: float | None = None, *, backwards: bool = False
+) -> float:
     """Unix seconds, from any of `TIME_FORMS`, read in `timezone` unless it has an offset.
 
     A duration counts from `after`, and a bare time or weekday is the first one past it. `after` is now
-    by default. Anything else is a usage error of `option`.
+    by default. With `backwards`, both look into the past. Anything else is a usage error of `option`.
     """
     words, zone = " ".join(text.lower().split()), zone_named(timezone)
     origin = now if after is None else after
@@ -62,25 +64,32 @@ def parse_time(text: str, option: str, timezone: str, now: float, after: float |
         if words.endswith(" ago"):
             return parse_timestamp(now - parse_duration(words.removesuffix(" ago")))
         if match := re.fullmatch(r"(?:\+|in )(.*)|([0-9.][0-9. a-z]*[smhdwn](?<![ap]m))", words):
-            return parse_timestamp(origin + parse_duration(match[1] or match[2]))
+            direction = -1 if backwards and match[2] else 1
+            return parse_timestamp(origin + direction * parse_duration(match[1] or match[2]))
         if re.match(r"[0-9]{4}", words):
             moment = datetime.fromisoformat(words.upper())
             return parse_timestamp(moment.replace(tzinfo=moment.tzinfo or zone).timestamp())
-        return _day_and_clock(words, datetime.fromtimestamp(now, zone), datetime.fromtimestamp(origin, zone))
+        return _day_and_clock(
+            words,
+            datetime.fromtimestamp(now, zone),
+            datetime.fromtimestamp(origin, zone),
+            -1 if backwards else 1,
+        )
     except (OverflowError, ValueError):
         raise click.BadParameter(f"{text!r} is not a time: write {TIME_FORMS}", param_hint=option) from None
 
 
-def _day_and_clock(words: str, now: datetime, after: datetime) -> float:
+def _day_and_clock(words: str, now: datetime, after: datetime, direction: int) -> float:
     day, _, rest = words.partition(" ")
     clock = _parse_clock(rest or "0:00") if day in _DAYS_AHEAD or day in _WEEKDAYS else _parse_clock(words)
     if day in _DAYS_AHEAD:
         return datetime.combine(now + timedelta(_DAYS_AHEAD[day]), clock, now.tzinfo).timestamp()
-    week = (datetime.combine(after + timedelta(ahead), clock, after.tzinfo) for ahead in range(8))
+    week = (datetime.combine(after + timedelta(direction * ahead), clock, after.tzinfo) for ahead in range(8))
     return next(
         moment.timestamp()
         for moment in week
-        if moment.timestamp() > after.timestamp() and _WEEKDAYS.get(day) in (None, moment.isoweekday() % 7)
+        if direction * (moment.timestamp() - after.timestamp()) > 0
+        and _WEEKDAYS.get(day) in (None, moment.isoweekday() % 7)
     )
 
 

@@ -6,7 +6,10 @@ import stat
 from collections.abc import Iterator
 from typing import NamedTuple
 
+SYSTEM_FILE = "/etc/warlockd/warlockd.toml"
+LOCAL_FILES = ("configs/agent.json", "configs/agent.toml")
 MAX_FILE = 64 * 2**20
+HIDDEN = (".", "#")
 _MAX_LINKS = 40
 
 
@@ -58,7 +61,7 @@ def trace(path: str) -> Iterator[tuple[str, str]]:
 
 def read(path: str, *, root_only: bool) -> bytes | Unreadable:
     try:
-        if root_only and (weakness := _find_weakness(path)):
+        if root_only and (weakness := find_weakness(path)):
             return Unreadable(f"the service takes only config that root alone can change, and {weakness}")
         if not stat.S_ISREG(os.stat(path).st_mode):
             return Unreadable("not a regular file: name a JSON or TOML file")
@@ -73,7 +76,7 @@ def read(path: str, *, root_only: bool) -> bytes | Unreadable:
 
 def list_folder(folder: str) -> list[str] | Unreadable:
     try:
-        return sorted(name for name in os.listdir(folder) if not name.startswith((".", "#")))
+        return sorted(name for name in os.listdir(folder) if not name.startswith(HIDDEN))
     except FileNotFoundError as error:
         # With a broken link, or no folder above, a deployment is under way: nobody deleted the apps.
         is_deleted = os.path.isdir(os.path.dirname(folder)) and not os.path.islink(folder)
@@ -82,12 +85,28 @@ def list_folder(folder: str) -> list[str] | Unreadable:
         return _unreadable(error)
 
 
+def existing_part(path: str) -> str:
+    return path if os.path.lexists(path) else existing_part(os.path.dirname(path))
+
+
+def find_obstacle(path: str, *, makes_folders: bool) -> str | None:
+    """What would keep this process from writing a file at `path`, with the cure."""
+    if os.path.isdir(path):
+        return f"{path} is a folder: name a file"
+    if os.path.exists(path):
+        return None if os.access(path, os.W_OK) else f"{path} cannot be written: change its mode, or the path"
+    folder = existing_part(path) if makes_folders and not os.path.lexists(path) else os.path.dirname(path)
+    if not os.path.isdir(folder):
+        return f"there is no folder {folder}: create it, or correct the path"
+    return None if os.access(folder, os.W_OK) else f"{folder} cannot be written: change its mode, or the path"
+
+
 def _unreadable(error: OSError) -> Unreadable:
     cure = {errno.ENOENT: ": create it, or correct the path", errno.EACCES: ": run as a user who may read it"}
     return Unreadable(f"cannot be read ({error.strerror}){cure.get(error.errno or 0, '')}")
 
 
-def _find_weakness(path: str) -> str | None:
+def find_weakness(path: str) -> str | None:
     """What would let someone other than root write or replace the file, with the cure."""
     for step in ["/", *(os.path.join(folder, name) for folder, name in trace(path))]:
         status = os.lstat(step)

@@ -1,13 +1,14 @@
 """Finds the config files and keeps the last good version of each."""
 
 import os
+from functools import partial
 from typing import NamedTuple
 
 import xxhash
 
 from warlockd.config import files
 from warlockd.config.document import MAX_SCHEDULES, TOO_MANY, Context, Document, inheritance, read_document
-from warlockd.config.files import Unreadable
+from warlockd.config.files import LOCAL_FILES, SYSTEM_FILE, Unreadable
 from warlockd.config.resolve import resolve
 from warlockd.config.resolved import Config, Problem
 from warlockd.config.settings import Settings
@@ -15,8 +16,6 @@ from warlockd.config.syntax import is_blank
 from warlockd.errors import ConfigError
 from warlockd.model import MAIN_APP, printable
 
-SYSTEM_FILE = "/etc/warlockd/warlockd.toml"
-LOCAL_FILES = ("configs/agent.json", "configs/agent.toml")
 _SUFFIXES = (".json", ".toml")
 _MISTAKEN_SUFFIXES = (".cfg", ".conf", ".ini", ".yaml", ".yml", ".json.txt", ".toml.txt")
 
@@ -27,15 +26,25 @@ def load_config(
     """Raises ConfigError if the main file cannot be used. Lesser problems are in the result.
 
     `or_system` is for commands that only look: they fall back on the service's file, and read that
-    file as the service would.
+    file as the service would. Naming one of the service's apps means the service too.
     """
     if or_system and not system:
         if file is None:
             system = not any(map(os.path.lexists, LOCAL_FILES)) and os.path.lexists(SYSTEM_FILE)
         else:
-            system = os.path.realpath(file) == os.path.realpath(SYSTEM_FILE)
+            service_files = os.path.realpath(SYSTEM_FILE), os.path.realpath(_apps_folder(SYSTEM_FILE))
+            places = os.path.realpath(file), os.path.realpath(os.path.dirname(file))
+            system = os.path.lexists(file) and any(place in service_files for place in places)
             file = None if system else file
-    return ConfigSource(file, environment, system=system, uid=0 if system and or_system else None).load()
+    if system and or_system:
+        file = file and files.locate(files.working_directory(), file)
+        return ConfigSource(file, environment, system=True, uid=0, cwd="/").load()
+    return ConfigSource(file, environment, system=system).load()
+
+
+def is_app_file(name: str) -> bool:
+    """Whether a name in conf.d is read. An editor's swap and backup files are not."""
+    return name.lower().endswith(_SUFFIXES) and not name.startswith(files.HIDDEN)
 
 
 class _Survey(NamedTuple):
@@ -59,10 +68,17 @@ class _Survey(NamedTuple):
 
 class ConfigSource:
     def __init__(
-        self, file: str | None, environment: str | None, *, system: bool = False, uid: int | None = None
+        self,
+        file: str | None,
+        environment: str | None,
+        *,
+        system: bool = False,
+        uid: int | None = None,
+        cwd: str | None = None,
     ) -> None:
         self._system = system
-        self._cwd = files.working_directory()
+        self._cwd = cwd or files.working_directory()
+        self._anew = partial(ConfigSource, file, environment, system=system, uid=uid, cwd=self._cwd)
         named = file or (SYSTEM_FILE if system else None)
         self._file = named and files.locate(self._cwd, named)
         self._context = Context(
@@ -82,6 +98,10 @@ class ConfigSource:
         """The config with each file's changes, or with its last good version if it has any error."""
         return self._apply(starting=False)
 
+    def preview(self) -> Config:
+        """What a new start would load."""
+        return self._anew().load()
+
     def changed(self) -> bool:
         """Whether a reload would find anything different on disk from what was last read."""
         return self._survey().digest() != self._seen
@@ -96,7 +116,7 @@ class ConfigSource:
         if not isinstance(names, Unreadable) and os.path.isdir(folder):
             real = os.path.realpath(folder)
             for name in names:
-                if name.lower().endswith(_SUFFIXES) and os.path.islink(path := os.path.join(real, name)):
+                if is_app_file(name) and os.path.islink(path := os.path.join(real, name)):
                     steps.update(files.trace(path))
             steps = {step for step in steps if step[0] != real} | {(real, None)}
         return steps
@@ -115,7 +135,7 @@ class ConfigSource:
         apps: dict[str, list[str]] = {}
         contents = {main: files.read(main, root_only=self._system)}
         for name in names:
-            if name.lower().endswith(_SUFFIXES):
+            if is_app_file(name):
                 path = os.path.join(folder, name)
                 apps.setdefault(name.rpartition(".")[0], []).append(path)
                 contents[path] = files.read(path, root_only=self._system)

@@ -1,0 +1,149 @@
+"""Steering tasks and schedules: `cancel`, `retry`, `run-now`, `pause` and `resume`."""
+
+import sys
+
+import click
+
+from warlockd.cli import display, phrases
+from warlockd.cli.connecting import connect, socket_options
+from warlockd.cli.finding import advising, filter_options, find_task, read_filters, tag_advice
+from warlockd.cli.following import hand_over, wait_option
+from warlockd.cli.options import json_option
+from warlockd.cli.phrases import Clock
+from warlockd.client.blocking import Client
+from warlockd.client.results import Json
+from warlockd.model import Status
+from warlockd.schedule.words import count
+
+
+@click.command()
+@click.argument("names", metavar="[ID|TAG]...", nargs=-1)
+@filter_options
+@click.option("--all", "everything", is_flag=True, help="Every unfinished task that you can see.")
+@json_option
+@socket_options
+def cancel(
+    socket: str | None, names: tuple[str, ...], typed_filters: Json, everything: bool, as_json: bool
+) -> None:
+    """Cancel the named tasks, or all that match the filters of `tasks`.
+
+    A run gets SIGTERM, and SIGKILL 5 s later. A schedule goes on: `pause` is what stops one.
+
+    \b
+    Examples:
+      warlockd cancel 3fa9
+      warlockd cancel --queue mail --status pending
+    """
+    if bool(names) == bool(typed_filters or everything):
+        raise click.UsageError("name tasks, or give filters such as --queue mail, or --all; but not both")
+    client = connect(socket)
+    if names:
+        cancelled = _cancel_named(client, names, quietly=as_json)
+    else:
+        filters = read_filters(typed_filters, client.status())
+        cancelled = client.cancel_tasks(**filters)
+        if not cancelled:
+            display.warn(f"No unfinished task matches.{tag_advice(client, filters)}")
+        elif not as_json:
+            display.print_line(f"Cancelled {count(len(cancelled), 'task')}.")
+    if as_json:
+        display.print_json_list(cancelled)
+    sys.exit(len(cancelled) < len(set(names)))
+
+
+def _cancel_named(client: Client, names: tuple[str, ...], *, quietly: bool) -> list[str]:
+    cancelled = []
+    # All are looked up first, so that a mistyped one stops the command before it has done anything.
+    for task in [find_task(client, name) for name in dict.fromkeys(names)]:
+        label = f"{phrases.short(task.id)} ({task.name})"
+        if not client.cancel_task(task.id):
+            display.warn(
+                f"warlockd: {label} is over already: it {phrases.ending(client.get(task.id).status)}"
+            )
+            continue
+        cancelled.append(task.id)
+        if not quietly:
+            signalled = ": it gets SIGTERM, and SIGKILL 5 s later" if task.status is Status.RUNNING else ""
+            display.print_line(f"Cancelled {label}{signalled}.")
+    return cancelled
+
+
+@click.command()
+@click.argument("name", metavar="ID|TAG")
+@wait_option
+@json_option
+@socket_options
+def retry(socket: str | None, name: str, wait: bool, as_json: bool) -> None:
+    """Run a finished task again, and print its id.
+
+    It keeps its id and its earlier runs. An execution of a schedule gets a new id, as with `run-now`.
+
+    \b
+    Example:
+      warlockd retry 3fa9 --wait
+    """
+    client = connect(socket)
+    hand_over(socket, client.retry(find_task(client, name).id), wait, as_json)
+
+
+@click.command("run-now")
+@click.argument("tag")
+@wait_option
+@json_option
+@socket_options
+def run_now(socket: str | None, tag: str, wait: bool, as_json: bool) -> None:
+    """Start a schedule now, and print the execution's id.
+
+    It obeys the schedule's `overlap`, ignores a pause, and leaves the history alone.
+
+    \b
+    Example:
+      warlockd run-now nightly-report --wait
+    """
+    client = connect(socket)
+    with advising(client, tag):
+        task_id = client.run_now(tag)
+    hand_over(socket, task_id, wait, as_json)
+
+
+@click.command()
+@click.argument("tag")
+@socket_options
+def pause(socket: str | None, tag: str) -> None:
+    """Skip a schedule's occurrences until it is resumed.
+
+    A pause survives a restart, and what it skips is never caught up.
+
+    \b
+    Example:
+      warlockd pause nightly-report
+    """
+    client = connect(socket)
+    with advising(client, tag):
+        changed = client.pause(tag)
+    schedule = client.why(tag)
+    told = f"Paused {schedule['name']}." if changed else f"{schedule['name']} was paused already."
+    going_on = [f" Its execution {phrases.short(task_id)} goes on." for task_id in schedule["active"][:3]]
+    display.print_line(told, *going_on)
+
+
+@click.command()
+@click.argument("tag")
+@socket_options
+def resume(socket: str | None, tag: str) -> None:
+    """Let a paused schedule run again, from its next occurrence.
+
+    \b
+    Example:
+      warlockd resume nightly-report
+    """
+    client = connect(socket)
+    with advising(client, tag):
+        changed = client.resume(tag)
+    schedule = client.why(tag)
+    clock, start = Clock.of(schedule), schedule["next"]
+    told = f"Resumed {schedule['name']}." if changed else f"{schedule['name']} was not paused."
+    coming = (
+        f" It next runs {clock.spoken(start)} {clock.timezone}, {clock.relative(start)}." if start else ""
+    )
+    display.print_line(told, coming)
