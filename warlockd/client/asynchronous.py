@@ -2,18 +2,15 @@
 
 import asyncio
 import contextlib
-import json
 import os
-import socket
 from collections.abc import Callable, Coroutine, Generator
-from functools import wraps
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 from warlockd.client import core
-from warlockd.client.results import Event, Json, read_event
-from warlockd.client.wire import Call, Pages, check_daemon
-from warlockd.errors import Unavailable
-from warlockd.protocol import use_address
+from warlockd.client.connection import SILENCE, Connection, parting
+from warlockd.client.outline import present
+from warlockd.client.results import Event, Json
+from warlockd.client.wire import Call, Errand, Feed, Link, Steps
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -21,187 +18,166 @@ T = TypeVar("T")
 _MOST_UNREAD = 1000
 
 
-def _dial(path: str) -> socket.socket:
-    # A Unix socket connects or fails at once.
-    with contextlib.ExitStack() as cleanup:
-        connection = cleanup.enter_context(
-            socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
-        )
-        use_address(connection.connect, path)
-        check_daemon(connection, path)
-        cleanup.pop_all()
-    return connection
+async def _drive(steps: Steps[T]) -> T:
+    try:
+        step = next(steps)
+        while True:
+            step = steps.send(await (step() if callable(step) else asyncio.sleep(step)))
+    except StopIteration as end:
+        outcome: T = end.value
+        return outcome
+    finally:
+        steps.close()
 
 
-class _Connection:
-    """Whole lines are queued and whole answers are routed, so a cancelled call leaves nothing half done."""
+class _Connection(Connection):
+    """Belongs to one event loop, and routes each answer to its call."""
 
-    def __init__(self, connection: socket.socket) -> None:
-        self.loop = asyncio.get_running_loop()
-        self.pid = os.getpid()
-        self.is_open = True
-        self._socket = connection
-        self._unsent = bytearray()
-        self._unread = bytearray()
+    def __init__(self, path: str, *, is_private: bool) -> None:
+        super().__init__(path)
+        self._loop = asyncio.get_running_loop()
+        self._is_private = is_private
+        self._is_writing = False
         self._inboxes: dict[int, asyncio.Queue[Json | None]] = {}
-        self.loop.add_reader(connection, self._read)
+        self._loop.add_reader(self._socket.fileno(), self._route)
 
-    def send(self, ref: int, line: bytes) -> None:
+    def send(self, ref: int, line: bytes) -> bool:
         self._inboxes[ref] = asyncio.Queue()
-        self._queue(line)
+        return super().send(ref, line)
 
     async def receive(self, ref: int, timeout: float | None) -> Json | None:
-        """None if the daemon has hung up."""
         inbox = self._inboxes[ref]
         if self.is_open and inbox.qsize() == _MOST_UNREAD // 2:
-            self.loop.add_reader(self._socket, self._read)
-        async with asyncio.timeout(timeout):
-            return await inbox.get()
+            self._loop.add_reader(self._socket.fileno(), self._route)
+        try:
+            async with asyncio.timeout(timeout):
+                return await inbox.get()
+        except TimeoutError:
+            return SILENCE
 
     def release(self, ref: int, *, is_answered: bool) -> None:
         del self._inboxes[ref]
-        if not is_answered:
-            self._queue(Call("forget", {"stream": ref}, dict).line())
+        if self._is_private:
+            self.close()
+        elif not is_answered and self.is_open and not self._loop.is_closed():
+            super().send(ref, Call("forget", {"stream": ref}, dict).line())
 
-    def close(self, parting: Json | None = None) -> None:
+    def close(self, last_answer: Json | None = None) -> None:
+        if self.is_inherited or self._loop.is_closed():
+            self.is_open = False
+            self._socket.close()
+        elif asyncio._get_running_loop() is self._loop:
+            self._close_in_loop(last_answer)
+        else:
+            with contextlib.suppress(RuntimeError):  # Its thread has closed the loop just now.
+                self._loop.call_soon_threadsafe(self._close_in_loop, last_answer)
+
+    def _close_in_loop(self, last_answer: Json | None) -> None:
         if self.is_open:
             self.is_open = False
-            if self.pid == os.getpid() and not self.loop.is_closed():
-                self.loop.remove_reader(self._socket)
-                self.loop.remove_writer(self._socket)
-                for inbox in self._inboxes.values():
-                    inbox.put_nowait(parting)
+            self._loop.remove_reader(self._socket.fileno())
+            self._loop.remove_writer(self._socket.fileno())
             self._socket.close()
-
-    def __del__(self) -> None:
-        self._socket.close()
-
-    def _queue(self, line: bytes) -> None:
-        if self.is_open:
-            was_idle = not self._unsent
-            self._unsent += line
-            if was_idle and not self._write():
-                self.loop.add_writer(
-                    self._socket, lambda: self._write() and self.loop.remove_writer(self._socket)
-                )
+            for inbox in self._inboxes.values():
+                inbox.put_nowait(last_answer)
 
     def _write(self) -> bool:
-        try:
-            del self._unsent[: self._socket.send(self._unsent, socket.MSG_NOSIGNAL)]
-        except BlockingIOError:
-            return False
-        except ConnectionError:
-            self._unsent.clear()  # Reading will find the end, after any reason that the daemon gave.
-        return not self._unsent
+        was_sent = super()._write()
+        if self._unsent and not self._is_writing:
+            self._loop.add_writer(self._socket.fileno(), self._write)
+        elif self._is_writing and not self._unsent:
+            self._loop.remove_writer(self._socket.fileno())
+        self._is_writing = bool(self._unsent)
+        return was_sent
 
-    def _read(self) -> None:
-        try:
-            data = self._socket.recv(2**18)
-        except BlockingIOError:
-            return
-        except ConnectionError:
-            data = b""
-        self._unread += data
-        if not data:
+    def _route(self) -> None:
+        if (answers := self._read()) is None:
             self.close()
-        elif b"\n" in data:
-            *lines, self._unread = self._unread.split(b"\n")
-            for line in lines:
-                self._route(json.loads(line.decode()))
+        for answer in answers or ():
+            if answer["ref"] is None:
+                self.close(answer)
+            elif inbox := self._inboxes.get(answer["ref"]):
+                inbox.put_nowait(answer)
+                if inbox.qsize() >= _MOST_UNREAD and self.is_open:  # Only a stream gets this far behind.
+                    self._loop.remove_reader(self._socket.fileno())
 
-    def _route(self, answer: Json) -> None:
-        if answer["ref"] is None:
-            self.close(answer)
-        elif inbox := self._inboxes.get(answer["ref"]):
-            inbox.put_nowait(answer)
-            if inbox.qsize() >= _MOST_UNREAD and self.is_open:
-                self.loop.remove_reader(self._socket)  # Only a stream gets here, on a connection of its own.
+
+class _Switchboard(Link):
+    """One shared connection for each event loop that uses the client."""
+
+    def __init__(self, socket: str | os.PathLike[str] | None, connect_timeout: float) -> None:
+        super().__init__(socket, connect_timeout)
+        self._by_loop: dict[asyncio.AbstractEventLoop, _Connection] = {}
+
+    def reuse(self) -> Connection | None:
+        connection = self._by_loop.get(asyncio.get_running_loop())
+        return connection if connection and connection.is_reusable else None
+
+    def dial(self, path: str, *, is_private: bool) -> Connection:
+        connection = _Connection(path, is_private=is_private)
+        if not is_private:
+            running = asyncio.get_running_loop()
+            for loop in list(self._by_loop):
+                if (loop is running or loop.is_closed()) and (old := self._by_loop.pop(loop, None)):
+                    old.close()
+            self._by_loop[running] = connection
+        return connection
+
+    def close(self) -> None:
+        while self._by_loop:
+            self._by_loop.popitem()[1].close(parting("the client was closed"))
+
+    __del__ = close
 
 
 class AsyncStream(Generic[T]):
     """What the daemon sends as it happens. It begins when it is awaited, entered or first iterated."""
 
-    def __init__(self, client: "AsyncClient", call: Call[Any], read: Callable[[Json], T]) -> None:
-        self._client = client
-        self._call = call
-        self._read = read
-        self._connection: _Connection | None = None
-        self._first: Json | None = None
-        self._is_closed = False
+    def __init__(self, link: Link, feed: Feed[T]) -> None:
+        self._link = link
+        self._feed = feed
 
     def __await__(self) -> Generator[Any, None, Self]:
         return self.__aenter__().__await__()
-
-    async def __aenter__(self) -> Self:
-        await self._open()
-        return self
-
-    async def __aexit__(self, *exception: object) -> None:
-        self.close()
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> T:
-        while not self._is_closed:
-            connection = await self._open()
-            answer, self._first = self._first or await connection.receive(self._call.ref, None), None
-            if answer is None:
-                self._connection = None
-            elif "item" not in answer:
-                self.close()
-                self._call.outcome(answer)
-            elif "subscribed" not in answer["item"]:
-                return self._read(answer["item"])
-        raise StopAsyncIteration
+        return await self.next()
+
+    async def next(self, timeout: float | None = None) -> T:
+        """Like `anext(stream)`, but raises TimeoutError after that many seconds of silence."""
+        if (item := await _drive(self._feed.next(self._link, timeout))) is None:
+            raise StopAsyncIteration
+        return item
 
     def close(self) -> None:
-        self._is_closed = True
-        if self._connection:
-            self._connection.close()
+        self._feed.close()
 
-    def __del__(self) -> None:
+    __del__ = close
+
+    async def __aenter__(self) -> Self:
+        await _drive(self._feed.open(self._link))
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
         self.close()
-
-    async def _open(self) -> _Connection:
-        while self._connection is None:
-            connection = self._connection = await self._client._connect()
-            connection.send(self._call.ref, self._call.line())
-            self._first = await connection.receive(self._call.ref, self._call.patience)
-            if self._first is None:
-                self._connection = None
-                self._call.lost()
-            elif "error" in self._first:
-                self.close()
-                self._call.outcome(self._first)
-        return self._connection
 
 
 def _method(
-    describe: Callable[Concatenate[core.Core, P], Call[T]],
+    describe: Callable[Concatenate[core.Core, P], Errand[T]],
 ) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
-    @wraps(describe)
     async def method(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await self._perform(describe(self, *args, **kwargs))
+        return await _drive(describe(self, *args, **kwargs).steps(self._link))
 
-    return method
-
-
-def _listing(
-    describe: Callable[Concatenate[core.Core, P], Pages[T]],
-) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, list[T]]]:
-    @wraps(describe)
-    async def method(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> list[T]:
-        pages = describe(self, *args, **kwargs)
-        for call in pages:
-            await self._perform(call)
-        return pages.items
-
-    return method
+    return present(method, describe, "AsyncClient")
 
 
 class AsyncClient(core.Core):
     """`Client` for asyncio. Cancelling a call is safe, though a submission may have been made by then."""
+
+    _kind_of_link = _Switchboard
 
     exec = _method(core.exec)
     exec_delay = _method(core.exec_delay)
@@ -211,27 +187,26 @@ class AsyncClient(core.Core):
     get = _method(core.get)
     wait = _method(core.wait)
     cancel_task = _method(core.cancel_task)
-    cancel_tasks = _listing(core.cancel_tasks)
+    cancel_tasks = _method(core.cancel_tasks)
     retry = _method(core.retry)
-    tasks = _listing(core.tasks)
-    runs = _listing(core.runs)
-    schedules = _listing(core.schedules)
+    tasks = _method(core.tasks)
+    runs = _method(core.runs)
+    schedules = _method(core.schedules)
     why = _method(core.why)
     run_now = _method(core.run_now)
     pause = _method(core.pause)
     resume = _method(core.resume)
     status = _method(core.status)
     request = _method(core.request)
-
-    _connection: _Connection | None = None
+    daemon_pid = _method(core.daemon_pid)
 
     def subscribe(self, pattern: str = "*") -> AsyncStream[Event]:
         """The events whose names match a shell glob."""
-        return AsyncStream(self, Call("subscribe", {"pattern": pattern}, dict), read_event)
+        return AsyncStream(self._link, core.subscribe(pattern))
 
     def follow(self, task_id: str) -> AsyncStream[str]:
         """What a task has printed, and then what it prints, until it is over."""
-        return AsyncStream(self, Call("follow", {"id": task_id}, dict), lambda item: item["output"])
+        return AsyncStream(self._link, core.follow(task_id))
 
     async def connect(self) -> Self:
         """Optional: it finds out now, and not at the first call, whether the daemon will serve us."""
@@ -239,56 +214,11 @@ class AsyncClient(core.Core):
         return self
 
     async def close(self) -> None:
-        """Calls that are still in flight raise Unavailable."""
-        if self._connection:
-            self._connection.close(
-                {"ref": None, "error": {"type": "Unavailable", "message": "the client was closed"}}
-            )
+        """Calls that are still in flight raise Unavailable. A later call connects again."""
+        self._link.close()
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *exception: object) -> None:
         await self.close()
-
-    async def _perform(self, call: Call[T]) -> T:
-        while True:
-            line, answer = call.line(), None
-            try:
-                connection = await self._shared_connection()
-            except Unavailable as error:
-                raise call.unanswered(error) from None
-            connection.send(call.ref, line)
-            try:
-                answer = await connection.receive(call.ref, call.patience)
-            except TimeoutError:
-                raise call.timed_out() from None
-            finally:
-                connection.release(call.ref, is_answered=answer is not None)
-            if answer is not None:
-                return call.outcome(answer)
-            call.lost()
-
-    async def _shared_connection(self) -> _Connection:
-        search = None
-        # Looked at again after each pause, since another call may have connected meanwhile.
-        while not ((shared := self._connection) and self._is_usable(shared)):
-            search = search or self._search()
-            if dialled := search.attempt(_dial):
-                self._connection = _Connection(dialled)
-            else:
-                await asyncio.sleep(search.pause())
-        return shared
-
-    def _is_usable(self, connection: _Connection) -> bool:
-        return (
-            connection.is_open
-            and connection.loop is asyncio.get_running_loop()
-            and connection.pid == os.getpid()
-        )
-
-    async def _connect(self) -> _Connection:
-        search = self._search()
-        while (dialled := search.attempt(_dial)) is None:
-            await asyncio.sleep(search.pause())
-        return _Connection(dialled)

@@ -8,11 +8,11 @@ from operator import itemgetter
 from typing import Any, TypedDict, Unpack
 
 from warlockd.client.actions import ActionLike, encode_action
-from warlockd.client.results import Json, Run, Task, read_run, read_task
-from warlockd.client.wire import Call, Pages, Search
+from warlockd.client.results import Event, Json, Run, Task, read_event, read_run, read_task
+from warlockd.client.wire import Call, DaemonPid, Errand, Feed, Link, Pages, Wait
 from warlockd.errors import InvalidTask
 from warlockd.model import parse_duration
-from warlockd.protocol import known_sockets, new_ids
+from warlockd.protocol import new_ids
 
 Duration = float | timedelta
 
@@ -38,21 +38,20 @@ class Filters(TypedDict, total=False):
 
 
 class Core:
+    _kind_of_link: type[Link]
+
     def __init__(
         self,
         socket: str | os.PathLike[str] | None = None,
         *,
         app: str | None = None,
         env: Mapping[str, str] | None = None,
-        connect_timeout: float = 2,
+        connect_timeout: Duration = 2,
     ) -> None:
-        self._socket = None if socket is None else os.path.abspath(socket)
-        self._app = app or os.environ.get("WARLOCKD_APP") or None
+        """Tasks run in the configured `app`, or else in the caller's own context, with `env` added."""
+        self._link = self._kind_of_link(socket, _seconds("connect_timeout", connect_timeout))
+        self._app = app
         self._env = dict(env) if env else None
-        self._connect_timeout = connect_timeout
-
-    def _search(self) -> Search:
-        return Search([self._socket] if self._socket else known_sockets(), self._connect_timeout)
 
 
 def exec(
@@ -124,6 +123,8 @@ def exec_many(
     **options: Unpack[Options],
 ) -> Call[list[str]]:
     """Submits one task for each list of params: all of them, or none."""
+    if not isinstance(list_of_params, Iterable):
+        raise InvalidTask("list_of_params holds a list of arguments for each task: write [[1], [2]]")
     batch = [_check_params(params) for params in list_of_params]
     ids = new_ids(len(batch))
     fields = _submission(client, action, timeout, options)
@@ -136,14 +137,14 @@ def get(client: Core, task_id: str) -> Call[Task]:
     return Call("get", {"id": task_id}, read_task)
 
 
-def wait(client: Core, task_id: str, timeout: Duration | None = None) -> Call[Task]:
+def wait(client: Core, task_id: str, timeout: Duration | None = None) -> Wait[Task]:
     """The task once it is over. Raises TimeoutError if it is not by then."""
     if timeout is None and hasattr(sys, "warlockd_run"):
         raise InvalidTask(
             "inside a run, wait needs a timeout: parents that fill every slot would wait for ever"
         )
     seconds = None if timeout is None else _seconds("timeout", timeout)
-    return Call("wait", {"id": task_id, "timeout": seconds}, read_task)
+    return Wait(task_id, seconds, read_task)
 
 
 def cancel_task(client: Core, task_id: str) -> Call[bool]:
@@ -207,6 +208,28 @@ def request(client: Core, /, op: str, **fields: Any) -> Call[Json]:
     return Call(op, fields, dict, repeatable=False)
 
 
+def daemon_pid(client: Core) -> Errand[int]:
+    """As this process numbers it: 0 if the daemon is in a container that it cannot see into."""
+    return DaemonPid()
+
+
+def subscribe(pattern: str) -> Feed[Event]:
+    return Feed("subscribe", {"pattern": pattern}, lambda item, first: None if first else read_event(item))
+
+
+def follow(task_id: str) -> Feed[str]:
+    seen = 0
+
+    def read(item: Json, is_first: bool) -> str | None:
+        nonlocal seen
+        # After a reconnection the daemon starts again from the beginning.
+        text: str = item["output"][seen if is_first else 0 :]
+        seen += len(text)
+        return text or None
+
+    return Feed("follow", {"id": task_id}, read)
+
+
 def _submit(
     client: Core,
     timing: Json,
@@ -225,11 +248,12 @@ def _submit(
 
 def _submission(client: Core, action: ActionLike, timeout: Duration | None, options: Options) -> Json:
     _check_keywords(options, Options)
+    app = client._app or os.environ.get("WARLOCKD_APP") or None
     return {
         "action": encode_action(action),
         "timeout": None if timeout is None else _seconds("timeout", timeout),
-        "app": client._app,
-        "context": None if client._app else _own_context(),
+        "app": app,
+        "context": None if app else _own_context(),
         "env": client._env,
         **{name: dict(value) if isinstance(value, Mapping) else value for name, value in options.items()},
     }

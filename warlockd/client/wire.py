@@ -1,30 +1,80 @@
-"""A call on its way to the daemon and back, and the rules for reaching the daemon. No reading or writing."""
+"""A call's way to the daemon and back: connecting, resending, paging and streaming.
+
+All of it is written as generators that yield wherever they would wait. A client does the waiting.
+"""
 
 import itertools
 import json
 import os
 import time
-from _socket import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from warlockd import errors
+from warlockd.client.connection import SILENCE, Connection, Search
 from warlockd.client.results import Json
-from warlockd.errors import InvalidTask, PermissionDenied, Unavailable, WarlockdError
-from warlockd.protocol import MAX_DEPTH, MAX_MESSAGE, SYSTEM_SOCKET, VERSION, nests_deeper, peer_credentials
+from warlockd.errors import InvalidTask, Unavailable, WaitTimeout, WarlockdError
+from warlockd.protocol import MAX_DEPTH, MAX_MESSAGE, VERSION, known_sockets, nests_deeper
 
 T = TypeVar("T")
+
+Steps = Generator[float | Callable[[], Any], Any, T]
+"""Yields seconds to sleep, or a connection's `receive` to call, and is sent what came of it."""
 
 ANSWER_SECONDS = 120.0
 """How long a daemon that has accepted a request may stay silent. It outlasts the service's watchdog."""
 
 _MOST_LOSSES = 3
+_PAGE = 100
+_TOO_DEEP = f"the arguments are nested deeper than the limit of {MAX_DEPTH}"
 _refs = itertools.count(1)
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 
 
-class Call(Generic[T]):
-    """One request, and how to read its answer. It keeps count of its own sendings."""
+class Link:
+    """A client's way to the daemon. Each kind of client keeps its connections in its own way."""
+
+    def __init__(self, socket: str | os.PathLike[str] | None, connect_timeout: float) -> None:
+        self._socket = os.path.abspath(socket) if socket else None
+        self._connect_timeout = connect_timeout
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy, such as the one that a closure takes into a run, has no connection yet."""
+        return type(self), (self._socket, self._connect_timeout)
+
+    def reuse(self) -> Connection | None:
+        raise NotImplementedError
+
+    def dial(self, path: str, *, is_private: bool) -> Connection:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        raise NotImplementedError
+
+    def reach(self, path: str | None = None, *, is_private: bool = False) -> Steps[Connection]:
+        """A connection to the daemon on `path`, or else to the best that there is."""
+        search = None
+        while True:
+            # After each pause too, since another call may have connected meanwhile.
+            if not is_private and (known := self.reuse()) and path in (None, known.path):
+                return known
+            chosen = path or self._socket
+            search = search or Search([chosen] if chosen else known_sockets(), self._connect_timeout)
+            if dialled := search.attempt(partial(self.dial, is_private=is_private)):
+                return dialled
+            yield search.pause()
+
+
+class Errand(Generic[T]):
+    """What a client's method sets out to do."""
+
+    def steps(self, link: Link) -> Steps[T]:
+        raise NotImplementedError
+
+
+class Call(Errand[T]):
+    """One request, and how to read its answer."""
 
     def __init__(
         self,
@@ -36,30 +86,52 @@ class Call(Generic[T]):
         repeatable: bool = True,
     ) -> None:
         self.ref = next(_refs)
-        self.op = op
-        self.fields = {name: value for name, value in fields.items() if value is not None}
-        self.read = read
+        self._op = op
+        self._fields = {name: value for name, value in fields.items() if value is not None}
+        self._read = read
         self._task_id = task_id
         self._repeatable = repeatable
         self._losses = 0
-        self._deadline = (
-            time.monotonic() + self.fields["timeout"] if op == "wait" and "timeout" in self.fields else None
-        )
+        self._sent_to: str | None = None
+        """Only this daemon would know the request for a resend."""
 
-    @property
-    def patience(self) -> float | None:
-        """Seconds to wait for an answer before taking the daemon for hung."""
-        if self.op != "wait":
-            return ANSWER_SECONDS
-        return None if self._deadline is None else min(max(0, self._deadline - time.monotonic()) + 1, 2**30)
+    def steps(self, link: Link) -> Steps[T]:
+        connection, answer = yield from self.ask(link)
+        connection.release(self.ref, is_answered=answer["ref"] is not None and "item" not in answer)
+        if "item" in answer:
+            raise InvalidTask(f"{self._op} has many answers: call the method of that name")
+        return self.outcome(answer)
+
+    def ask(self, link: Link, *, is_private: bool = False) -> Steps[tuple[Connection, Json]]:
+        """Sends the request until there is an answer, and hands over the connection that it came by."""
+        while True:
+            line, answer = self.line(), None
+            try:
+                connection = yield from link.reach(self._sent_to, is_private=is_private)
+            except Unavailable as error:
+                raise self._unanswered(error) from None
+            was_in_use = connection.has_answered
+            try:
+                was_sent = connection.send(self.ref, line)
+                answer = yield partial(connection.receive, self.ref, self._patience())
+            finally:
+                if answer is None or answer is SILENCE:
+                    connection.release(self.ref, is_answered=False)
+            if answer is not None and answer is not SILENCE:
+                return connection, answer
+            if was_sent:
+                self._sent_to = connection.path
+            if answer is SILENCE:
+                raise self._timed_out()
+            if was_sent or not was_in_use:  # Otherwise it had only gone stale while it lay idle.
+                self._losses += 1
+                yield self._pause_after_loss()
 
     def line(self) -> bytes:
-        if self._deadline is not None and self._losses:
-            self.fields["timeout"] = max(0, self._deadline - time.monotonic())
         try:
-            line = _encode({"v": VERSION, "ref": self.ref, "op": self.op, **self.fields}).encode()
+            line = _encode({**self._fields, "v": VERSION, "ref": self.ref, "op": self._op}).encode()
         except RecursionError:
-            line = b"[" * 2 * MAX_DEPTH
+            raise InvalidTask(_TOO_DEEP) from None
         except (TypeError, ValueError) as error:
             raise InvalidTask(f"the arguments must be JSON: {error}") from None
         if len(line) > MAX_MESSAGE:
@@ -67,109 +139,136 @@ class Call(Generic[T]):
                 f"the request is over the limit of {MAX_MESSAGE >> 20} MiB: pass a path, not the data"
             )
         if len(line) > 2 * MAX_DEPTH and nests_deeper(line, MAX_DEPTH + 2):
-            raise InvalidTask(f"the arguments are nested deeper than the limit of {MAX_DEPTH}")
+            raise InvalidTask(_TOO_DEEP)
         return line + b"\n"
 
     def outcome(self, answer: Json) -> T:
-        if failure := answer.get("error"):
-            error = read_error(failure)
-            raise (
-                self.unanswered(error) if answer["ref"] is None and isinstance(error, Unavailable) else error
-            )
-        return self.read(answer["ok"])
+        if not (failure := answer.get("error")):
+            return self._read(answer["ok"])
+        kind: type[WarlockdError] = getattr(errors, failure["type"], WarlockdError)
+        error = kind(failure["message"], failure.get("task_id"))
+        if isinstance(error, Unavailable):
+            raise self._unanswered(error, is_in_doubt=answer["ref"] is None)
+        raise error
 
-    def lost(self) -> None:
-        """The connection broke after the request was sent. Raises unless it may be sent again."""
-        self._losses += 1
-        if not self._repeatable or (self._losses > _MOST_LOSSES and self.op != "wait"):
-            raise self.unanswered(Unavailable("the daemon hung up without an answer: see its log"))
+    def _patience(self) -> float | None:
+        """Seconds to wait for an answer before taking the daemon for hung."""
+        return ANSWER_SECONDS
 
-    def timed_out(self) -> WarlockdError:
-        self._losses += 1
-        if self.op == "wait":
-            return errors.WaitTimeout(
-                f"the task {self.fields['id']} is not known to be over", self.fields["id"]
-            )
-        return self.unanswered(
+    def _pause_after_loss(self) -> float:
+        if not self._repeatable or self._losses > _MOST_LOSSES:
+            raise self._unanswered(Unavailable("the daemon hung up without an answer: see its log"))
+        return 0.01 * (self._losses - 1)
+
+    def _timed_out(self) -> WarlockdError:
+        return self._unanswered(
             Unavailable(f"the daemon has not answered in {ANSWER_SECONDS:.0f} s: see its log")
         )
 
-    def unanswered(self, error: Unavailable) -> Unavailable:
-        if self._losses and self._task_id:
+    def _unanswered(self, error: Unavailable, *, is_in_doubt: bool = False) -> Unavailable:
+        if (self._sent_to or is_in_doubt) and self._task_id:
             return Unavailable(f"{error}. The task {self._task_id} may have been stored", self._task_id)
         return error
 
 
-class Pages(Generic[T]):
+class Wait(Call[T]):
+    """A request whose answer may take any time, and so outlast any number of the daemon's restarts."""
+
+    def __init__(self, task_id: str, timeout: float | None, read: Callable[[Any], T]) -> None:
+        super().__init__("wait", {"id": task_id, "timeout": timeout}, read)
+        self._deadline = None if timeout is None else time.monotonic() + timeout
+
+    def _patience(self) -> float | None:
+        return None if self._deadline is None else max(0, self._deadline - time.monotonic()) + 1
+
+    def _pause_after_loss(self) -> float:
+        if self._deadline is not None:
+            self._fields["timeout"] = max(0, self._deadline - time.monotonic())
+            if not self._fields["timeout"] and self._losses > _MOST_LOSSES:
+                raise self._timed_out()
+        return min(0.01 * (self._losses - 1), 0.5)
+
+    def _timed_out(self) -> WarlockdError:
+        task_id = self._fields["id"]
+        return WaitTimeout(f"the task {task_id} is not known to be over: the daemon did not answer", task_id)
+
+
+class DaemonPid(Errand[int]):
+    """Asks the kernel and not the daemon, which may be hung, or number its processes otherwise."""
+
+    def steps(self, link: Link) -> Steps[int]:
+        connection = yield from link.reach(is_private=True)
+        connection.close()
+        return connection.daemon_pid
+
+
+class Pages(Errand[list[T]]):
     """A listing that comes a page at a time, so that the daemon is never long about any of it."""
 
     def __init__(self, op: str, fields: Json, read: Callable[[Any], T], limit: int | None = None) -> None:
-        self.items: list[T] = []
         self._op = op
         self._fields = fields
         self._read = read
         self._limit = limit
-        self._is_complete = False
 
-    def __iter__(self) -> Iterator[Call[None]]:
-        while not self._is_complete and (self._limit is None or len(self.items) < self._limit):
+    def steps(self, link: Link) -> Steps[list[T]]:
+        items: list[T] = []
+        fields = dict(self._fields)
+        while (wanted := _PAGE if self._limit is None else self._limit - len(items)) > 0:
             if self._op == "tasks":
-                self._fields["limit"] = (
-                    100 if self._limit is None else min(100, self._limit - len(self.items))
-                )
-            yield Call(self._op, self._fields, self._add)
-
-    def _add(self, page: Json) -> None:
-        self.items += map(self._read, page["items"])
-        self._fields["after"] = page["next"]
-        self._is_complete = page["next"] is None
+                fields["limit"] = min(_PAGE, wanted)
+            page: Json = yield from Call(self._op, fields, dict).steps(link)
+            items += map(self._read, page["items"])
+            fields["after"] = page["next"]
+            if page["next"] is None:
+                break
+        return items[: self._limit]
 
 
-def read_error(failure: Json) -> WarlockdError:
-    kind: type[WarlockdError] = getattr(errors, failure["type"], WarlockdError)
-    return kind(failure["message"], failure.get("task_id"))
+class Feed(Generic[T]):
+    """A request with many answers. It has a connection to itself, so a slow reader holds up nobody else."""
 
+    def __init__(self, op: str, fields: Json, read: Callable[[Json, bool], T | None]) -> None:
+        """`read` is told whether an item is the first on its connection, and returns None to pass it over."""
+        self._op = op
+        self._fields = fields
+        self._read = read
+        self._call: Call[Json] = Call(op, fields, dict)
+        self._connection: Connection | None = None
+        self._first: Json | None = None
+        self._is_closed = False
 
-class Search:
-    """Looks for a daemon among `paths` until the time is up."""
+    def open(self, link: Link) -> Steps[None]:
+        if self._connection is None and not self._is_closed:
+            self._call = Call(self._op, self._fields, dict)
+            self._connection, self._first = yield from self._call.ask(link, is_private=True)
+            if self._is_closed or "item" not in self._first:
+                self._end(self._first)
 
-    def __init__(self, paths: list[str], seconds: float) -> None:
-        self._paths = paths
-        self._deadline = time.monotonic() + seconds
-        self._pause = 0.005
+    def next(self, link: Link, timeout: float | None) -> Steps[T | None]:
+        """None at the end."""
+        while True:
+            yield from self.open(link)
+            if not (connection := self._connection):
+                return None
+            first, self._first = self._first, None
+            answer = first or (yield partial(connection.receive, self._call.ref, timeout))
+            if answer is SILENCE:
+                raise WaitTimeout(f"nothing came within {timeout} s")
+            if answer is None:
+                self._connection = None
+            elif "item" not in answer:
+                self._end(answer)
+            elif (item := self._read(answer["item"], first is not None)) is not None:
+                return item
 
-    def attempt(self, connect: Callable[[str], T]) -> T | None:
-        for path in self._paths:
-            try:
-                return connect(path)
-            except PermissionError:
-                if path == self._paths[-1]:
-                    raise PermissionDenied(
-                        f"no permission to reach {path}: check its folder's mode"
-                    ) from None
-            except (FileNotFoundError, NotADirectoryError, ConnectionError, BlockingIOError):
-                continue
-            except OSError as error:
-                raise Unavailable(f"cannot connect to {path}: {error.strerror or error}") from None
-        return None
+    def close(self) -> None:
+        self._is_closed = True
+        connection, self._connection = self._connection, None
+        if connection:
+            connection.close()
 
-    def pause(self) -> float:
-        """Seconds until the next attempt. Raises Unavailable when there is to be none."""
-        left = self._deadline - time.monotonic()
-        if left <= 0:
-            has_service = SYSTEM_SOCKET in self._paths and os.path.exists("/etc/warlockd")
-            start = "sudo systemctl start warlockd" if has_service else "warlockd run"
-            where = " or ".join(dict.fromkeys([self._paths[0], self._paths[-1]]))
-            raise Unavailable(f"no daemon is listening on {where}: start it with `{start}`")
-        self._pause = min(2 * self._pause, 0.05)
-        return min(self._pause, left)
-
-
-def check_daemon(connection: socket, path: str) -> int:
-    """Arguments and results are for root or ourselves alone. Returns the daemon's pid."""
-    pid, uid, _ = peer_credentials(connection)
-    if uid not in (0, os.geteuid()):
-        raise PermissionDenied(
-            f"the daemon on {path} belongs to uid {uid}, which is neither root nor you: connect as that user"
-        )
-    return pid
+    def _end(self, answer: Json) -> None:
+        self.close()
+        if "error" in answer:
+            self._call.outcome(answer)
