@@ -1,9 +1,14 @@
 """Who is listening for what: subscribers to events, and watchers of single tasks."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
+from warlockd.errors import InvalidTask
 from warlockd.store.records import Run, Task
+
+MAX_SUBSCRIPTIONS = 1024
+"""For one user. Every event is offered to each."""
 
 
 class Event(NamedTuple):
@@ -22,9 +27,21 @@ class Watcher(Protocol):
 
 class Events:
     def __init__(self) -> None:
-        self.subscribers: dict[Callable[[Event], object], None] = {}
+        self.subscribers: dict[Callable[[Event], object], int] = {}
+        self._subscriptions: Counter[int] = Counter()
         self.onlookers: dict[Callable[[int | None], object], None] = {}
         self._watchers: dict[str, dict[Watcher, None]] = {}
+
+    def check_room(self, uid: int) -> None:
+        if self._subscriptions[uid] >= MAX_SUBSCRIPTIONS:
+            raise InvalidTask(f"a user may have {MAX_SUBSCRIPTIONS:,} subscriptions: close some")
+
+    def subscribe(self, subscriber: Callable[[Event], object], uid: int) -> None:
+        self.subscribers[subscriber] = uid
+        self._subscriptions[uid] += 1
+
+    def unsubscribe(self, subscriber: Callable[[Event], object]) -> None:
+        self._subscriptions[self.subscribers.pop(subscriber)] -= 1
 
     def publish(self, event: Event) -> None:
         for subscriber in list(self.subscribers):

@@ -75,8 +75,8 @@ class Subscriber:
     def __init__(self, shared: Shared, exchange: Exchange, pattern: str) -> None:
         self._exchange = exchange
         self._matches = re.compile(fnmatch.translate(pattern)).match
-        exchange.keep_open(lambda: shared.events.subscribers.pop(self))
-        shared.events.subscribers[self] = None
+        exchange.keep_open(lambda: shared.events.unsubscribe(self))
+        shared.events.subscribe(self, exchange.caller.uid)
         exchange.item({"subscribed": pattern})
 
     def __call__(self, event: Event) -> None:
@@ -97,7 +97,8 @@ class Onlooker:
         self._has_news = True
         self._quiet = Timer(shared.loop, self._tell)
         exchange.keep_open(self._close)
-        self._events.subscribers[self._hear] = self._events.onlookers[self._notice] = None
+        self._events.subscribe(self._hear, exchange.caller.uid)
+        self._events.onlookers[self._notice] = None
         exchange.item({"subscribed": CHANGED})
         self._tell()
 
@@ -117,7 +118,8 @@ class Onlooker:
 
     def _close(self) -> None:
         self._quiet.cancel()
-        del self._events.subscribers[self._hear], self._events.onlookers[self._notice]
+        self._events.unsubscribe(self._hear)
+        del self._events.onlookers[self._notice]
 
 
 class Errand:

@@ -52,10 +52,8 @@ class TaskDesk:
         ):
             return {"ids": request.ids}  # The answer was lost, and the client has sent it again.
         new = submissions.draft(self._shared, exchange.caller, request)
-        if not new:
-            return {"ids": []}
-        ids = self._queue.submit(new, request.overwrite)
-        self._shared.events.touch(new[0][0].owner)
+        ids = self._queue.submit(new, request.overwrite) if new.ids else []
+        self._shared.events.touch(new.task.owner)
         return {"ids": ids}
 
     def _get(self, exchange: Exchange, request: requests.Get) -> object:
@@ -118,6 +116,7 @@ class TaskDesk:
         return {"items": [self._view(task, brief=True) for task in tasks], "next": cursor}
 
     def _subscribe(self, exchange: Exchange, request: requests.Subscribe) -> object:
+        self._shared.events.check_room(exchange.caller.uid)
         if request.pattern == CHANGED:
             Onlooker(self._shared, exchange)
         else:

@@ -17,7 +17,7 @@ _MOST_RUNNING = 50
 _MOST_FAILED = 15
 _MOST_POOLS = 6
 _WIDEST_GAUGE = 32
-_COLUMNS = [Column("", right=True), Column("", 14), Column("", spare=2), Column("", 18, spare=1)]
+_COLUMNS = [Column("", right=True), Column("", 14), Column("", spare=2), Column("", 12, spare=1)]
 _RULER: list[Cell | Line] = ["59m 59s ago", "", "", ""]
 """A row that is laid out and not drawn, so that a ticking time moves nothing."""
 

@@ -78,13 +78,15 @@ def cut(line: Line, width: int) -> Line:
 
 
 def _fit(columns: Sequence[Column], wanted: dict[int, int], width: int) -> dict[int, int]:
-    widths = {index: min(columns[index].least or full, full) for index, full in wanted.items()}
+    widths: dict[int, int] = {}
 
     def room() -> int:
         return width - sum(widths.values()) - len(_GAP) * (len(widths) - 1)
 
-    while room() < 0 and columns[sparest := max(widths, key=lambda index: columns[index].spare)].spare:
-        del widths[sparest]
+    for index in sorted(wanted, key=lambda index: columns[index].spare):
+        widths[index] = min(columns[index].least or wanted[index], wanted[index])
+        if room() < 0 and columns[index].spare:
+            del widths[index]
     while room() > 0 and (short := [index for index in widths if widths[index] < wanted[index]]):
         widths[min(short, key=widths.__getitem__)] += 1
-    return widths
+    return dict(sorted(widths.items()))

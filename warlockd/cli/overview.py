@@ -147,7 +147,7 @@ def schedules(socket: str | None, app: str | None, failing: bool, as_json: bool)
     found.sort(key=lambda schedule: (schedule["paused"], schedule["next"] or float("inf")))
     columns = [
         Column("SCHEDULE", 16),
-        Column("WHEN", 16, spare=1),
+        Column("WHEN", 14, spare=1),
         Column(f"NEXT ({clock.timezone})", spare=3),
         Column("STARTS"),
         Column("LAST"),

@@ -122,8 +122,8 @@ def backlog(status: Json) -> str | None:
     ]
     if not any(parts):
         return None
-    longest = format_duration(round(waiting["seconds"]))
-    return f"{' and '.join(filter(None, parts))} waiting for a slot, for up to {longest}"
+    longest = format_duration(max(round(waiting["seconds"]), 1))
+    return f"{' and '.join(filter(None, parts))} waiting up to {longest} for a slot"
 
 
 def _seconds(at: float | datetime) -> float:
