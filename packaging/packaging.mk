@@ -9,4 +9,5 @@ deb:
 test-system: deb $(VENV)/.installed-test
 	@test "$$(id -u)" = 0 || { echo 'make test-system boots containers, which needs root' >&2; exit 1; }
 	@packaging/require 'lintian, mmdebstrap, systemd-container'
+	$(BIN)/python -m tests.system.roots
 	$(BIN)/pytest tests/system -n 2 --dist loadgroup $(ARGS)

@@ -52,8 +52,10 @@ def _build(release, packages, root):
 def _mirror():
     """The one that this host's apt uses."""
     query = ["apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian"]
+    if not subprocess.check_output(query):
+        subprocess.run(["apt-get", "update", "--quiet=2"], check=False)
     mirrors = subprocess.check_output(query, text=True).split()
-    assert mirrors, "apt knows no Debian mirror: run apt-get update"
+    assert mirrors, "apt knows no Debian mirror"
     return mirrors[0]
 
 

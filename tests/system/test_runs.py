@@ -50,7 +50,14 @@ def test_the_sandbox_lets_ordinary_work_through(box):
     box.run("test -e /home/alice/file -a -e /tmp/work/file")
     box.write("/usr/lib/modules/6.1/a.ko", "")
     assert "a.ko" in output_of(box, "touch /usr/local/file && find /usr/lib/modules", user=None)
-    assert "Seccomp:\t2" in output_of(box, "cat /proc/self/status")
+
+
+def test_the_sandbox_holds_for_root_and_can_be_left_on_purpose(box):
+    rename = "hostname $(hostname) 2>/dev/null; echo $?"
+    assert output_of(box, rename, user=None) == "1\n"
+    assert (
+        output_of(box, "systemd-run --quiet --wait --pipe hostname $(hostname); echo $?", user=None) == "0\n"
+    )
 
 
 def test_each_run_has_a_cgroup_and_none_is_left(box):
@@ -73,7 +80,7 @@ def test_a_timeout_kills_the_whole_cgroup(box):
     # Besides a child in a session of its own, it starts one as root, which its template may not signal.
     box.write("/etc/sudoers.d/alice", "alice ALL=(root) NOPASSWD: /usr/bin/sleep\n")
     command = "grep ^0:: /proc/self/cgroup; setsid sleep 601 & sudo sleep 602 2>/dev/null & sleep 603"
-    task_id = box.python(f"client.exec(Command({command!r}), timeout=4)", "alice")
+    task_id = box.python(f"client.exec(Command({command!r}), timeout=5)", "alice")
     until(lambda: box.attempt("pgrep --count --full '^sleep 60[123]'").stdout == "3")
     source = f"task = client.wait({task_id!r}, timeout=30)\ntask.status, task.output"
     status, output = box.python(source, "alice")

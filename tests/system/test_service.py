@@ -1,5 +1,7 @@
 """Starting, stopping, reloading and failing, as systemd sees them."""
 
+import subprocess
+
 from tests.support.waiting import until
 
 MAIN = "/etc/warlockd/warlockd.toml"
@@ -139,9 +141,34 @@ def test_the_restart_command_keeps_the_service_and_its_cgroups(box):
     box.run("systemctl reload warlockd")
 
 
+def test_the_restart_command_waits_for_runs_even_past_the_units_own_timeout(box):
+    box.write("/etc/systemd/system/warlockd.service.d/test.conf", "[Service]\nTimeoutStartSec=2s")
+    box.run("systemctl daemon-reload")
+    task_id = start_held_run(box)
+    restart = subprocess.Popen(box.argv("warlockd restart"))
+    until(lambda: box.unit("StatusText").startswith("Restarting: 1 running"))
+    box.run("sleep 3")
+    assert box.unit("ActiveState") == "reloading"
+    box.run("touch /tmp/work/go")
+    assert restart.wait() == 0
+    until(lambda: box.unit("ActiveState") == "active")
+    assert box.unit("NRestarts") == "0"
+    assert box.python(f"client.get({task_id!r}).status", "alice") == "complete"
+
+
+def test_it_detaches_with_debians_python_daemon(box):
+    box.run("warlockd run --daemon --pidfile /tmp/work/pid", "bob")
+    try:
+        assert box.python('client.wait(client.exec("os:getuid"), timeout=30).result == os.getuid()', "bob")
+        assert box.attempt("warlockd run --daemon", "bob").returncode == 1
+        box.run("warlockd restart; kill -0 $(cat /tmp/work/pid)", "bob")
+    finally:
+        box.run("warlockd stop", "bob")
+    assert box.run("tail -n 1 ~/.local/state/warlockd/warlockd.log", "bob").endswith("Stopped")
+
+
 def test_what_fell_due_during_a_stop_runs_once(box):
     box.write(MAIN, "[task]\nboot_delay = 0\n[task.catchup]\nenabled = true\nbuffer = 0\nstagger = 0")
-    # The next new minute that leaves time to stop would be too long a wait, so this is due every 6 s.
     box.write(
         SHOP, '[[schedule]]\ntag = "sync"\nwhen = "@every 6s"\naction = "shop:sync"\n[app]\npath = "/srv"'
     )
