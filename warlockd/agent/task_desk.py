@@ -52,7 +52,9 @@ class TaskDesk:
         ):
             return {"ids": request.ids}  # The answer was lost, and the client has sent it again.
         new = submissions.draft(self._shared, exchange.caller, request)
-        ids = self._queue.submit(new, request.overwrite) if new.ids else []
+        if new is None:
+            return {"ids": []}
+        ids = self._queue.submit(new, request.overwrite)
         self._shared.events.touch(new.task.owner)
         return {"ids": ids}
 
