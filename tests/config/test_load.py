@@ -417,7 +417,9 @@ def test_the_service_has_defaults_of_its_own(write, monkeypatch):
     assert (config.environment, config.runtime_path) == ("production", "/var/lib/warlockd")
     assert config.socket_path == protocol.SYSTEM_SOCKET
     assert [app.user for app in config.apps.values()] == ["warlockd", "warlockd"]
-    assert load_config(or_system=True) == load_config("etc/warlockd.toml", or_system=True) == config
+    looked_at = load_config(or_system=True)
+    assert looked_at == load_config("etc/warlockd.toml", or_system=True)
+    assert (looked_at.system, looked_at.main.user, looked_at.main.path) == (True, "warlockd", "/")
     assert load_config().file is None
     write("configs/agent.json", {})
     assert not load_config(or_system=True).system

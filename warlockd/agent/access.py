@@ -1,5 +1,6 @@
 """Who may use the daemon, and as whom their tasks run."""
 
+import math
 import os
 from typing import NamedTuple
 
@@ -12,6 +13,9 @@ from warlockd.store.records import Submitter
 
 _ROOT = 0
 _DIRECTORY_CACHE_SECONDS = 5
+_FRESH_SECONDS = 0.01
+_FROM_DATABASE = -1
+"""The gid of a submitter who has an account, and so may not go on as a bare uid once that is deleted."""
 
 
 class Caller(NamedTuple):
@@ -35,6 +39,7 @@ class Access:
         self._accounts: dict[str | int, Account | None] = {}
         self._groups: dict[str, int | None] = {}
         self._version: object = None
+        self._refreshed = -math.inf
 
     def admit(self, peer: Peer) -> Caller:
         """Raises PermissionDenied for a stranger."""
@@ -44,15 +49,15 @@ class Access:
         granted = held - set(account.groups if account else ())
         if not held and not self._is_named(peer.uid):
             raise self._refusal(peer.uid)
-        return Caller(Submitter(peer.uid, peer.gid, tuple(sorted(granted))), peer.uid)
+        gid = _FROM_DATABASE if account else peer.gid
+        return Caller(Submitter(peer.uid, gid, tuple(sorted(granted))), peer.uid)
 
     def confirm(self, submitter: Submitter) -> None:
         """Raises PermissionDenied if someone who was once admitted no longer would be."""
-        if self._is_named(submitter.uid):
+        if submitter.uid in (_ROOT, self.own_uid):
             return
-        self.refresh()
-        account = self._find(submitter.uid)
-        if self._allowed_groups().isdisjoint((*submitter.granted, *(account.groups if account else ()))):
+        groups = self._account_of(submitter.uid, submitter).groups
+        if self._allowed_groups().isdisjoint(groups) and not self._is_named(submitter.uid):
             raise self._refusal(submitter.uid)
 
     def require_admin(self, caller: Caller, deed: str) -> None:
@@ -63,6 +68,8 @@ class Access:
         """The uid behind a configured user. None is the daemon's own."""
         if user is None:
             return self.own_uid
+        if self._clock.monotonic() > self._refreshed + _FRESH_SECONDS:  # A listing asks for every schedule.
+            self.refresh()
         if account := self._find(user):
             return account.uid
         raise PermissionDenied(f"there is no user {user}: create it, or change the config")
@@ -78,20 +85,29 @@ class Access:
         uid = owner if self.own_uid == _ROOT else self.own_uid
         if uid == self.own_uid:
             return self._find(uid) or credentials.nameless_account(uid, os.getegid())
-        self.refresh()
-        if account := self._find(uid):
-            return account
-        if submitter and submitter.uid == uid:
-            return credentials.nameless_account(uid, submitter.gid)
-        raise PermissionDenied(f"the user with uid {uid} no longer exists")
+        return self._account_of(uid, submitter if submitter and submitter.uid == uid else None)
 
     def refresh(self) -> None:
         """Forgets what may have changed: at once for local accounts, and soon for those of a directory."""
-        version = credentials.database_version(), self._clock.monotonic() // _DIRECTORY_CACHE_SECONDS
+        self._refreshed = self._clock.monotonic()
+        version = credentials.database_version(), self._refreshed // _DIRECTORY_CACHE_SECONDS
         if version != self._version:
             self._version = version
             self._accounts.clear()
             self._groups.clear()
+
+    def _account_of(self, uid: int, submitter: Submitter | None) -> Account:
+        """As it is now, with the allowed groups that only the submitting process held."""
+        self.refresh()
+        account = self._find(uid)
+        if not account and submitter and submitter.gid != _FROM_DATABASE:
+            account = credentials.nameless_account(uid, submitter.gid)
+        if not account:
+            raise PermissionDenied(f"the user with uid {uid} no longer exists")
+        if submitter and submitter.granted:
+            granted = self._allowed_groups().intersection(submitter.granted)
+            return account._replace(groups=tuple(sorted(granted.union(account.groups))))
+        return account
 
     def _find(self, user: str | int) -> Account | None:
         if user not in self._accounts:
@@ -117,6 +133,8 @@ class Access:
         name = self.name_of(uid)
         if self.own_uid != _ROOT:
             cure = f"this daemon serves only {self.name_of(self.own_uid)}; start your own with `warlockd run`"
+        elif (account := self._find(uid)) and self._allowed_groups().intersection(account.groups):
+            cure = "this process started before the user joined an allowed group: log in again, or restart it"
         elif groups := self.config.allow_groups:
             cure = f"add the user to the {groups[0]} group (adduser {name} {groups[0]}) and log in again"
         else:

@@ -1,6 +1,7 @@
 """`warlockd check`: finding each configured action the way a run would, as its user, without calling it."""
 
 import os
+import sys
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -12,6 +13,7 @@ from warlockd.agent.log import Log
 from warlockd.agent.orders import draw_up, encode_action
 from warlockd.agent.output import Output
 from warlockd.agent.verdict import Outcome
+from warlockd.config.resolve import find_obstacles
 from warlockd.config.resolved import App, Config, Problem
 from warlockd.errors import PermissionDenied
 from warlockd.host.clock import Clock
@@ -61,16 +63,24 @@ class Checker:
         self._executor = Executor(self._loop, self._log, None)
 
     def check(self) -> None:
+        if not self._config.system or os.geteuid() == 0:
+            self.problems += find_obstacles(self._config)
         for app in self._config.apps.values():
             wanted: defaultdict[Setting, defaultdict[Action, list[str]]] = defaultdict(
                 lambda: defaultdict(list)
             )
-            if app.path_is_set or app.bootstrap or app.preload or app.env_file:
+            if _is_described(app):
                 wanted[app.user, ()].clear()  # It must be able to start, even with nothing to find.
-            for setting, action, where in _uses(app):
-                wanted[setting][action].append(where)
+            for (user, env), action, where in _uses(app):
+                if isinstance(action, Command) and isinstance(action.command, str):
+                    wanted.setdefault(
+                        (user, ()), defaultdict(list)
+                    )  # Only a shell can tell what a line needs.
+                else:
+                    wanted[user, env][action].append(where)
             for setting, actions in wanted.items():
                 self._check_app(app, setting, actions)
+        self.problems = list(dict.fromkeys(self.problems))
         self._executor.retire_all()
         self._executor.tend()
         while self._executor.has_processes:
@@ -113,14 +123,17 @@ class Checker:
         return probe.outcome
 
 
+def _is_described(app: App) -> bool:
+    return bool(
+        app.path_is_set or app.bootstrap or app.preload or app.env_file or app.python != sys.executable
+    )
+
+
 def _uses(app: App) -> Iterator[tuple[Setting, Action, str]]:
     if app.error_handler:
         yield (app.user, ()), app.error_handler, "task.error_handler"
-    for entry in app.schedules:
-        # Only a shell can tell what a line needs.
-        if not (isinstance(entry.action, Command) and isinstance(entry.action.command, str)):
-            setting = entry.user or app.user, tuple(entry.env.items())
-            yield setting, entry.action, f"schedule {entry.tag or entry.when.text!r}"
+    for entry, origin in zip(app.schedules, app.origins, strict=True):
+        yield (entry.user or app.user, tuple(entry.env.items())), entry.action, origin
 
 
 def _raise(error: Exception) -> None:

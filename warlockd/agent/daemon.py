@@ -6,7 +6,7 @@ import os
 import signal
 
 from warlockd import __version__
-from warlockd.agent import requests
+from warlockd.agent import premises, requests
 from warlockd.agent.access import Access
 from warlockd.agent.backlog import Backlog
 from warlockd.agent.connection import Exchange
@@ -26,11 +26,11 @@ from warlockd.agent.supervisor import Supervisor
 from warlockd.agent.systemd import ServiceManager
 from warlockd.agent.task_desk import TaskDesk
 from warlockd.config.load import ConfigSource
+from warlockd.config.resolve import find_obstacles
 from warlockd.config.resolved import Config
-from warlockd.errors import Unavailable, WarlockdError
+from warlockd.errors import ConfigError, Unavailable, WarlockdError
 from warlockd.host.cgroups import CgroupTree
 from warlockd.host.clock import Clock
-from warlockd.host.locks import PidLock
 from warlockd.host.loop import Loop, Timer
 from warlockd.model import Level, format_duration
 from warlockd.protocol import new_ids
@@ -39,20 +39,33 @@ from warlockd.store.tasks import TaskStore
 
 class Daemon:
     def __init__(
-        self, source: ConfigSource, config: Config, clock: Clock, log_file: str | None = None
+        self,
+        source: ConfigSource,
+        config: Config,
+        clock: Clock,
+        log_file: str | None = None,
+        pidfile: str | None = None,
     ) -> None:
         """Ready to serve once this returns. Raises WarlockdError, with nothing disturbed, if it cannot be."""
         self.wants_restart = False
         self.loop = Loop(clock, self._log_fault)
         self._log = Log(self.loop, config.log_level)
         self._log_file = log_file
+        self._source = source
         self._exit_timer = Timer(self.loop, self._interrupt)
         self._cleanup = contextlib.ExitStack()
         self._cleanup.callback(self.loop.close)
         self._cleanup.callback(self._log.close)
+        is_logging_to_file = False
         try:
-            self._start(source, config)
+            self._cleanup.enter_context(premises.claim(config, pidfile))
+            if log_file:
+                self._log.use_file(log_file)
+                is_logging_to_file = True
+            self._start(config)
         except BaseException as error:
+            if is_logging_to_file:  # After a restart, nobody may be reading standard error.
+                self._log.log(Level.ERROR, f"Cannot start: {error}")
             self.close()
             if isinstance(error, OSError):
                 raise WarlockdError(f"cannot start: {error}") from None
@@ -69,6 +82,7 @@ class Daemon:
             while not self.is_done:
                 self.loop.turn()
             self._log.log(Level.NOTICE, "Restarting" if self.wants_restart else "Stopped")
+            self._log.flush()  # Before the locks go, so that no successor's line comes first.
         finally:
             self.close()
 
@@ -82,6 +96,7 @@ class Daemon:
         self._scheduler.stop()
         self._reloader.close()
         self._exit_timer.set(wait)
+        self._shared.events.touch()
         self._manager.announce_stop(wait + 3 * GRACE, restarting=self.wants_restart)
         if running:
             self._log.log(
@@ -89,10 +104,11 @@ class Daemon:
             )
 
     def close(self) -> None:
+        # Kept pending from here on, so that a restart neither loses one nor dies of it.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
         self._cleanup.close()
 
-    def _start(self, source: ConfigSource, config: Config) -> None:
-        self._claim_files(config)
+    def _start(self, config: Config) -> None:
         store = TaskStore(os.path.join(config.runtime_path, "tasks.db"), self._log.log)
         self._cleanup.callback(store.close)
         shared = self._shared = Shared(self.loop, self._log, store, Access(self.loop.clock, config), Events())
@@ -109,10 +125,10 @@ class Daemon:
         [instance] = new_ids(1)  # Tells one start from the next, where a restart keeps the pid.
         own: Handlers = {
             requests.Ping: lambda *_: {"version": __version__, "pid": os.getpid(), "instance": instance},
-            requests.Status: lambda exchange, _: health.report(exchange.caller),
+            requests.Status: lambda exchange, _: health.answer(exchange),
             requests.Reload: self._on_reload,
             requests.Stop: self._on_stop,
-            requests.Restart: self._on_stop,
+            requests.Restart: self._on_restart,
         }
         self._server = Server(shared, tasks.handlers | schedules.handlers | own)
         self._cleanup.callback(self._server.close)
@@ -125,7 +141,7 @@ class Daemon:
             self._queue.recover()
         self._scheduler.start()
         self._cleanup.callback(self._scheduler.close)
-        self._reloader = Reloader(shared, source, self._apply_config)
+        self._reloader = Reloader(shared, self._source, self._apply_config)
         self._cleanup.callback(self._reloader.close)
         self._retention.review()
         self._order_turn()
@@ -137,15 +153,6 @@ class Daemon:
         gc.freeze()  # What exists now stays, so no collection needs to walk it.
         self.loop.turn(block=False)
         self._manager.announce_ready()
-
-    def _claim_files(self, config: Config) -> None:
-        os.makedirs(config.runtime_path, 0o700, exist_ok=True)
-        lock = PidLock(os.path.join(config.runtime_path, "warlockd.lock"), config.runtime_path)
-        self._cleanup.callback(lock.close)
-        os.makedirs(os.path.dirname(config.socket_path), 0o755, exist_ok=True)
-        self._cleanup.callback(PidLock(f"{config.socket_path}.lock", config.socket_path).close)
-        if self._log_file:
-            self._log.use_file(self._log_file)
 
     def _order_turn(self) -> None:
         """A start is on disk before its process gets the task, and an answer before its client gets it."""
@@ -194,21 +201,33 @@ class Daemon:
             raise Unavailable("the daemon is stopping")
         return self._reload()
 
-    def _on_stop(self, exchange: Exchange, request: requests.Stop | requests.Restart) -> object:
+    def _on_stop(self, exchange: Exchange, request: requests.Stop) -> object:
         self._shared.access.require_admin(exchange.caller, "stop the daemon")
-        socket = self._shared.config.socket_path
-        if is_restart := isinstance(request, requests.Restart):
-            socket = self._reloader.preview().socket_path
-        self.wants_restart = is_restart
+        self._call_off_restart()
         if not self._supervisor.is_stopping:
             self.stop()
-        return {"socket": socket}
+        return {"socket": self._shared.config.socket_path}
+
+    def _on_restart(self, exchange: Exchange, request: requests.Restart) -> object:
+        self._shared.access.require_admin(exchange.caller, "restart the daemon")
+        if self._supervisor.is_stopping and not self.wants_restart:
+            raise WarlockdError("the daemon is stopping: start it again once it has")
+        config = self._source.preview()
+        if obstacles := find_obstacles(config):
+            raise ConfigError("\n".join(map(str, obstacles)))
+        if not self.wants_restart:
+            self.wants_restart = True
+            self.stop()
+        return {"socket": config.socket_path, "problems": list(map(str, config.problems))}
 
     def _on_signal(self) -> None:
+        self._call_off_restart()
+        self.stop()
+
+    def _call_off_restart(self) -> None:
         if self.wants_restart:
             self.wants_restart = False
             self._manager.announce_stop(self._shared.config.exit_wait + 3 * GRACE, restarting=False)
-        self.stop()
 
     def _interrupt(self) -> None:
         self._exit_timer.cancel()

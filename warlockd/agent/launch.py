@@ -2,14 +2,14 @@
 
 import contextlib
 import os
+import signal
 import sys
 from collections.abc import Callable
 
 from warlockd.agent.daemon import Daemon
+from warlockd.config.files import working_directory
 from warlockd.config.load import ConfigSource
-from warlockd.errors import WarlockdError
 from warlockd.host.clock import Clock
-from warlockd.host.locks import PidLock
 from warlockd.host.processes import raise_file_limit, restore_file_limit
 
 
@@ -22,7 +22,9 @@ def run(
     pidfile: str | None = None,
     clock: Clock | None = None,
 ) -> None:
-    source = ConfigSource(config_file, environment, system=system)
+    _open_standard_streams()
+    folder = working_directory()
+    source = ConfigSource(config_file, environment, system=system, cwd=folder)
     config = source.load()
     log_file = config.log_file
     if detach:
@@ -31,15 +33,11 @@ def run(
 
     def serve(announce: Callable[[], None]) -> None:
         raise_file_limit()
-        with contextlib.ExitStack() as held:
-            if pidfile:
-                held.callback(_lock_pidfile(pidfile, config.runtime_path).close)
-            daemon = Daemon(source, config, clock or Clock(), log_file)
-            announce()
-            daemon.serve()
-        if daemon.wants_restart:
-            restore_file_limit()
-            os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
+        daemon = Daemon(source, config, clock or Clock(), log_file, pidfile)
+        announce()
+        daemon.serve()
+        if daemon.wants_restart and signal.sigpending().isdisjoint({signal.SIGTERM, signal.SIGINT}):
+            _start_again(folder)
 
     if detach:
         from warlockd.host.detach import run_detached
@@ -49,9 +47,17 @@ def run(
         serve(lambda: None)
 
 
-def _lock_pidfile(path: str, runtime_path: str) -> PidLock:
-    try:
-        os.makedirs(runtime_path, 0o700, exist_ok=True)
-        return PidLock(path, f"the pid file {path}", 0o644)
-    except OSError as error:
-        raise WarlockdError(f"cannot write the pid file {path}: {error.strerror}") from None
+def _open_standard_streams() -> None:
+    """One that is closed would lend its number to the next file opened, and the log might go there."""
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        if getattr(sys, name) is None:
+            os.dup2(os.open(os.devnull, os.O_RDWR), number)
+            os.set_inheritable(number, True)
+            setattr(sys, name, open(number, "w" if number else "r", closefd=False))  # noqa: SIM115
+
+
+def _start_again(folder: str) -> None:
+    restore_file_limit()
+    with contextlib.suppress(OSError):
+        os.chdir(folder)  # It may be a `current` link that has been repointed since.
+    os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])

@@ -1,13 +1,10 @@
 """Taking up a changed config: when its files change, on SIGHUP, and on request."""
 
-import copy
-import os
 from collections.abc import Callable
-from dataclasses import fields, replace
 
 from warlockd.agent.shared import Shared
-from warlockd.config.load import ConfigSource
-from warlockd.config.resolved import Config
+from warlockd.config.changes import describe_changes, hold_back
+from warlockd.config.load import ConfigSource, is_app_file
 from warlockd.host.inotify import Watcher
 from warlockd.host.loop import Timer
 from warlockd.model import Level
@@ -15,13 +12,6 @@ from warlockd.model import Level
 _SETTLE = 0.15
 """A save is several events, and a file can be missing between two of them."""
 _LONGEST_SETTLE = 0.6
-_WRITER_PATIENCE = 30
-_NEED_A_RESTART = {
-    "socket_path": "socket.path",
-    "runtime_path": "app.runtime_path",
-    "history_file": "task.catchup.file",
-    "log_file": "log.file",
-}
 
 
 def log_problems(shared: Shared, consequence: str) -> None:
@@ -39,33 +29,37 @@ class Reloader:
         self._apply = apply
         self._timer = Timer(shared.loop, self._look_again)
         self._first_event = 0.0
+        self._failure: str | None = None
         self._watcher: Watcher | None = None
         try:
-            self._watcher = Watcher(shared.loop, self._notice)
+            self._watcher = Watcher(shared.loop, self._notice, is_app_file)
         except OSError as error:
-            self._cannot_watch(error)
+            self._cannot_watch(str(error))
         self._watch()
         if source.changed():
             self._notice()
 
     def reload(self) -> dict[str, object]:
         shared, old = self._shared, self._shared.config
+        if unfinished := self._unfinished():
+            problems = [
+                f"{file}: is still being written, and is applied once it is closed" for file in unfinished
+            ]
+            shared.log.log(Level.WARN, "; ".join(problems))
+            return {"changes": "", "problems": problems, "needs_restart": []}
         self._watch()
-        new = self._source.reload()
-        stuck = [name for name in _NEED_A_RESTART if getattr(new, name) != getattr(old, name)]
-        shared.access.config = replace(new, **{name: getattr(old, name) for name in stuck})
-        changes = "; ".join(filter(None, [self._apply(), _describe_changes(old, shared.config)]))
+        new, needs_restart = hold_back(old, self._source.reload())
+        shared.access.config = new
+        if (new.file, bool(new.problems)) != (old.file, bool(old.problems)):
+            self._notice()  # Other things need watching now.
+        changes = "; ".join(filter(None, [self._apply(), *describe_changes(old, new)]))
+        shared.events.touch()
         log_problems(shared, "not applied: the file's last good version stays")
-        if changes or not new.problems:
+        if changes or not (new.problems or needs_restart):
             shared.log.log(Level.NOTICE, f"Reloaded the config: {changes or 'nothing changed'}")
-        needs_restart = [_NEED_A_RESTART[name] for name in stuck]
         if needs_restart:
             shared.log.log(Level.WARN, f"The change of {', '.join(needs_restart)} needs a restart")
         return {"changes": changes, "problems": list(map(str, new.problems)), "needs_restart": needs_restart}
-
-    def preview(self) -> Config:
-        """The config that a restart would load. Raises ConfigError if there could be none."""
-        return copy.copy(self._source).load()
 
     def close(self) -> None:
         self._timer.cancel()
@@ -77,47 +71,31 @@ class Reloader:
         now = self._shared.loop.clock.monotonic()
         if not self._timer.is_set:
             self._first_event = now
-        if now - self._first_event < _LONGEST_SETTLE or not self._timer.is_set:
+        if now - self._first_event < _LONGEST_SETTLE:
             self._timer.set(_SETTLE)
 
     def _look_again(self) -> None:
-        # Half a file can be a valid file, with the other half's schedules missing.
-        waited = self._shared.loop.clock.monotonic() - self._first_event
-        if self._watcher and self._watcher.is_being_written and waited < _WRITER_PATIENCE:
-            self._timer.set(_SETTLE)
-            return
         self._watch()
-        if self._source.changed():
+        if not self._unfinished() and self._source.changed():
             self.reload()
 
+    def _unfinished(self) -> list[str]:
+        """Half a file can be a valid file, with the other half's schedules missing."""
+        return self._watcher.being_written() if self._watcher else []
+
     def _watch(self) -> None:
-        for failure in (
-            self._watcher.watch(self._source.watched() | self._mounted_file()) if self._watcher else ()
-        ):
-            self._cannot_watch(failure)
+        if not self._watcher:
+            return
+        places = self._source.watched()
+        # While something is wrong, the cure may be a chmod or a new folder anywhere on the way.
+        failures = self._watcher.watch(places, closely=bool(self._shared.config.problems))
+        if failures:
+            self._cannot_watch(failures[0])
+        if places != self._source.watched():
+            self._notice()  # A link was repointed as we followed it.
 
-    def _mounted_file(self) -> set[tuple[str, None]]:
-        """A file that is mounted by itself, as into a container, gives its folder no event."""
-        file = self._shared.config.file
-        return {(file, None)} if file and os.path.exists(file) else set()
-
-    def _cannot_watch(self, reason: object) -> None:
-        message = f"Cannot watch the config ({reason}): after changing it, run `warlockd reload`"
-        self._shared.log.log(Level.WARN, message)
-
-
-def _describe_changes(old: Config, new: Config) -> str:
-    settings = [
-        field.name
-        for field in fields(Config)
-        if field.name not in ("apps", "problems", "warnings")
-        and getattr(old, field.name) != getattr(new, field.name)
-    ]
-    changes = [f"changed {', '.join(settings)}"] if settings else []
-    for name in sorted(old.apps.keys() | new.apps.keys()):
-        before, after = old.apps.get(name), new.apps.get(name)
-        if not before or not after:
-            changes.append(f"{'added' if after else 'removed'} app {name}")
-        elif replace(before, schedules=()) != replace(after, schedules=()):
-            changes.append(f"changed the settings of app {name}")
-    return "; ".join(changes)
+    def _cannot_watch(self, reason: str) -> None:
+        if reason != self._failure:
+            self._failure = reason
+            message = f"Cannot watch the config ({reason}): after changing it, run `warlockd reload`"
+            self._shared.log.log(Level.WARN, message)

@@ -2,6 +2,7 @@
 
 import os
 import select
+import signal
 from typing import Any
 
 import click
@@ -29,6 +30,8 @@ def run(config_file: str | None, environment: str | None, **options: Any) -> Non
     Example:
       warlockd run --config agent.toml
     """
+    # These wait until the loop can handle them. Until then SIGHUP would kill, and PID 1 would miss SIGTERM.
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
     from warlockd.agent import launch
 
     launch.run(config_file, environment, **options)
@@ -65,7 +68,10 @@ def restart(socket: str | None) -> None:
     """
     client = connect(socket)
     before, process = client.request("ping"), _pin(client)
-    successor = connect(client.request("restart")["socket"])
+    answer = client.request("restart")
+    for problem in answer["problems"]:
+        click.echo(printable(f"warlockd: warning: {problem} (left out)"), err=True)
+    successor = connect(answer["socket"])
     while True:
         # A detached daemon's successor is ready by the time that the old process ends.
         is_last_try = _has_ended(process, 0.05)
@@ -90,7 +96,7 @@ def reload(socket: str | None) -> None:
       warlockd reload
     """
     answer = connect(socket).request("reload")
-    if answer["changes"] or not answer["problems"]:
+    if answer["changes"] or not (answer["problems"] or answer["needs_restart"]):
         click.echo(printable(f"Reloaded: {answer['changes'] or 'nothing changed'}."))
     for setting in answer["needs_restart"]:
         click.echo(f"The change of {setting} needs a restart.")
@@ -103,8 +109,9 @@ def reload(socket: str | None) -> None:
 @click.option(
     "--env", "environment", metavar="NAME", help="The config's environment. Default: $APPLICATION_ENV."
 )
+@click.option("--system", is_flag=True, help="Read the config as the service would, with its defaults.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def check(config_file: str | None, environment: str | None, as_json: bool) -> None:
+def check(config_file: str | None, environment: str | None, system: bool, as_json: bool) -> None:
     """Find every problem in the config, including actions that do not import.
 
     Each app is started as its user, and its bootstrap is called. No action is.
@@ -118,7 +125,7 @@ def check(config_file: str | None, environment: str | None, as_json: bool) -> No
     from warlockd.config.load import load_config
 
     try:
-        config = load_config(config_file, environment, or_system=True)
+        config = load_config(config_file, environment, system=system, or_system=True)
     except ConfigError as error:
         if as_json:
             print_json({"problems": str(error).split("\n"), "warnings": []})
@@ -134,12 +141,16 @@ def check(config_file: str | None, environment: str | None, as_json: bool) -> No
     if problems:
         raise ConfigError("\n".join(problems))
     if not as_json:
-        counts = f"{len(config.schedules)} schedules in {len(config.apps)} apps"
+        counts = f"{_count(len(config.schedules), 'schedule')} in {_count(len(config.apps), 'app')}"
         click.echo(
             printable(
                 f"{config.file} is good: {counts}." if config.file else "No config file: the defaults apply."
             )
         )
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _pin(client: Client) -> int:

@@ -41,6 +41,7 @@ class Document:
     environment: str
     settings: Settings
     schedules: tuple[Entry, ...] = ()
+    origins: tuple[str, ...] = ()
     usable: bool = True
     """False where more is wrong than single schedules."""
     problems: list[Problem] = field(default_factory=list)
@@ -110,7 +111,7 @@ class _DocumentReader(Reader):
         document.usable = not self.errors
         self._report(None)
         if not is_too_many:
-            document.schedules = self._register(applied)
+            self._register(applied)
             self._check_others(top, [layer for layer in environments.values() if layer is not chosen])
         return document
 
@@ -149,13 +150,13 @@ class _DocumentReader(Reader):
             )
         return environments.get(name)
 
-    def _register(self, layers: list[_Layer]) -> tuple[Entry, ...]:
+    def _register(self, layers: list[_Layer]) -> None:
         settings = self.document.settings
         enabled = self._path_of(layers, "task", "catchup", "enabled")
         wanted = self.is_main or settings.task.catchup.enabled or not enabled
         if enabled and settings.task.catchup.enabled:
             self.opts_in = enabled
-        registered: dict[object, Entry] = {}
+        registered: dict[object, tuple[Entry, str]] = {}
         for layer in layers:
             for path, schedule, entry in self._read_schedules(layer, settings, wanted, applies=True):
                 if schedule.catchup:
@@ -164,10 +165,12 @@ class _DocumentReader(Reader):
                     cure = "give it a tag of its own, or set overwrite = true"
                     self._warn(f"{path}.tag: {show(entry.tag)} is taken, so it is not registered: {cure}")
                 else:
-                    registered[entry.tag or id(entry)] = entry
+                    origin = f"{path}.{'command' if schedule.command else 'action'}"
+                    registered[entry.tag or id(entry)] = entry, origin
         if self.opts_in and not (settings if self.is_main else self.context.inherited).task.catchup.enabled:
             self._warn(f"{self.opts_in}: has no effect until the main config file sets task.catchup.enabled")
-        return tuple(registered.values())
+        self.document.schedules = tuple(entry for entry, _ in registered.values())
+        self.document.origins = tuple(origin for _, origin in registered.values())
 
     def _check_others(self, top: _Layer, others: list[_Layer]) -> None:
         for layer in others:

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator, Mapping
 
 from warlockd import protocol
+from warlockd.config import files
 from warlockd.config.document import Document, exists, given_or
 from warlockd.config.reader import show
 from warlockd.config.resolved import App, Config, Problem, RetryPolicy
@@ -62,6 +63,26 @@ def resolve(
     )
 
 
+def find_obstacles(config: Config) -> list[Problem]:
+    """What on this host would keep a daemon from starting with `config`."""
+    causes = {
+        "socket.path": files.find_obstacle(config.socket_path, makes_folders=True),
+        "log.file": config.log_file and files.find_obstacle(config.log_file, makes_folders=False),
+    }
+    if not os.path.isdir(config.runtime_path):  # One that cannot be written still lets schedules run.
+        causes["app.runtime_path"] = files.find_obstacle(
+            f"{config.runtime_path}/tasks.db", makes_folders=True
+        )
+    # Whoever can replace the task store can have anything run as anyone.
+    runtime = files.existing_part(config.runtime_path)
+    if config.system and os.path.exists(runtime) and (weakness := files.find_weakness(runtime)):
+        causes["app.runtime_path"] = (
+            f"the service keeps its state where root alone can change it, and {weakness}"
+        )
+    file = config.file or "(no file)"
+    return [Problem(file, printable(f"{setting}: {cause}")) for setting, cause in causes.items() if cause]
+
+
 def _app(name: str, document: Document, system: bool, cwd: str) -> App:
     app, process, task = document.settings.app, document.settings.process, document.settings.task
     python = _beside(document, app.python) if "/" in (app.python or "") else app.python
@@ -82,6 +103,7 @@ def _app(name: str, document: Document, system: bool, cwd: str) -> App:
         retry=RetryPolicy(task.retries, task.retry, task.backoff),
         error_handler=task.error_handler,
         schedules=document.schedules,
+        origins=document.origins,
     )
 
 

@@ -1,7 +1,7 @@
 """The configuration as the daemon uses it: merged, checked, with absolute paths and no gaps."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from warlockd.model import MAIN_APP, Action, Level
 from warlockd.schedule.entry import Entry
@@ -50,6 +50,8 @@ class App:
     error_handler: Action | None
     """Its own only: the main file's is not copied here."""
     schedules: tuple[Entry, ...]
+    origins: tuple[str, ...] = field(default=(), compare=False)
+    """Where each schedule's action is written, such as `schedule[2].action`."""
 
 
 @dataclass(frozen=True)

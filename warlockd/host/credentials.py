@@ -64,6 +64,7 @@ def find_group(name: str) -> int | None:
         return int(name) if name.isdecimal() else None
 
 
-def database_version() -> list[int]:
-    """Changes when a local user or group does."""
-    return [os.stat(file).st_ctime_ns for file in ("/etc/passwd", "/etc/group") if os.access(file, os.F_OK)]
+def database_version() -> list[tuple[int, int, int]]:
+    """Changes when a local user or group does. The time alone is too coarse for two edits in a row."""
+    files = [os.stat(file) for file in ("/etc/passwd", "/etc/group") if os.access(file, os.F_OK)]
+    return [(file.st_ctime_ns, file.st_ino, file.st_size) for file in files]

@@ -1,6 +1,8 @@
 """Going into the background, with an exit status that says whether start-up worked."""
 
+import contextlib
 import os
+import signal
 from collections.abc import Callable
 
 import daemon
@@ -15,9 +17,12 @@ def run_detached(serve: Callable[[Announce], None]) -> None:
 
     Raises WarlockdError with the cause if it ends before then.
     """
+    if os.getpid() == 1:
+        raise WarlockdError("a container ends when its first process detaches: leave out --daemon")
     reader, writer = os.pipe()
     if child := os.fork():
         os.close(writer)
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])  # Ctrl-C may end the wait.
         with open(reader, "rb") as pipe:
             report = pipe.readline()
             if report != b"\n":
@@ -26,7 +31,8 @@ def run_detached(serve: Callable[[Announce], None]) -> None:
         return
 
     def announce() -> None:
-        os.write(writer, b"\n")
+        with contextlib.suppress(BrokenPipeError):
+            os.write(writer, b"\n")
         os.dup2(2, writer, inheritable=False)  # Lets go of the pipe; the number stays harmless.
 
     status = 1

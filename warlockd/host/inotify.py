@@ -1,83 +1,154 @@
-"""Noticing that files may have changed. Directories are watched, since a rename ends a file's watch."""
+"""Noticing that files may have changed, without being woken by what happens beside them."""
 
+import contextlib
+import fcntl
 import os
-from collections.abc import Iterable
+import signal
+import stat
+import struct
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import pyinotify
 
-from warlockd.host.loop import Callback, Loop
+from warlockd.host.loop import Callback, Loop, Timer
 
-_WRITES = pyinotify.IN_MODIFY | pyinotify.IN_CLOSE_WRITE
-_REPLACEMENTS = (
-    pyinotify.IN_ATTRIB
-    | pyinotify.IN_CREATE
-    | pyinotify.IN_DELETE
-    | pyinotify.IN_MOVED_FROM
-    | pyinotify.IN_MOVED_TO
-    | pyinotify.IN_DELETE_SELF
-    | pyinotify.IN_MOVE_SELF
-)
+WRITER_PATIENCE = 30
+
+# A folder's watch reports on all that is in it, so each asks for as little as will do.
+_ITSELF = pyinotify.IN_DELETE_SELF | pyinotify.IN_MOVE_SELF | pyinotify.IN_DONT_FOLLOW
+_FILE = _ITSELF | pyinotify.IN_ATTRIB | pyinotify.IN_MODIFY | pyinotify.IN_CLOSE_WRITE
+_ARRIVALS = pyinotify.IN_CREATE | pyinotify.IN_MOVED_TO
+_ENTRIES = _ITSELF | _ARRIVALS | pyinotify.IN_DELETE | pyinotify.IN_MOVED_FROM | pyinotify.IN_CLOSE_WRITE
+_HEADER = struct.Struct("iIII")
+
+
+class _Notifier(pyinotify.Notifier):  # type: ignore[misc]
+    def read_events(self) -> None:
+        """pyinotify's own loses the whole batch at one name that is not UTF-8."""
+        batch, start = os.read(self._fd, 2**16), 0
+        while start < len(batch):
+            descriptor, mask, cookie, length = _HEADER.unpack_from(batch, start)
+            start += _HEADER.size + length
+            name = os.fsdecode(batch[start - length : start])
+            self.append_event(pyinotify._RawEvent(descriptor, mask, cookie, name))
 
 
 class Watcher:
-    def __init__(self, loop: Loop, on_change: Callback) -> None:
+    def __init__(self, loop: Loop, on_change: Callback, matters: Callable[[str], bool]) -> None:
+        """`matters` picks the names that count in a folder that is watched as a whole."""
         self._loop = loop
         self._on_change = on_change
+        self._matters = matters
         self._manager = pyinotify.WatchManager()
-        self._notifier = pyinotify.Notifier(self._manager, self._consider)
-        self._names: dict[int, set[str | None]] = {}
-        self._writing: set[tuple[int, str]] = set()
+        self._notifier = _Notifier(self._manager, self._consider)
+        self._paths: dict[int, str] = {}
+        self._names: dict[str, set[str | None]] = {}
+        self._writing: set[str] = set()
+        self._patience = Timer(loop, self._forget_writers)
         self._fd: int = self._manager.get_fd()
         os.set_blocking(self._fd, False)
         os.set_inheritable(self._fd, False)
-        pyinotify.log.disabled = True  # It would print to standard error; we raise instead.
+        pyinotify.log.disabled = True  # It would print to standard error.
         loop.watch(self._fd, self._read)
 
-    @property
-    def is_being_written(self) -> bool:
-        """Whether someone has written to a watched file and not yet closed it."""
-        return bool(self._writing)
+    def being_written(self) -> list[str]:
+        """The files that someone has lately written to, and not yet closed."""
+        self._read()
+        self._writing = {path for path in self._writing if not _is_surely_closed(path)}
+        return sorted(self._writing)
 
-    def watch(self, places: Iterable[tuple[str, str | None]]) -> list[str]:
-        """Watches these names (None is any) in these directories, and no others. Returns what failed."""
-        names: dict[int, set[str | None]] = {}
-        failures = []
-        for directory, name in places:
-            # An ancestor is watched for a link being swapped. Writes in it would only wake us.
-            is_ancestor = name is not None and os.path.isdir(os.path.join(directory, name))
-            events = _REPLACEMENTS | pyinotify.IN_MASK_ADD | (0 if is_ancestor else _WRITES)
-            try:
-                [descriptor] = self._manager.add_watch(directory, events, quiet=False).values()
-            except pyinotify.WatchManagerError as error:
-                failures.append(str(error))
-            else:
-                names.setdefault(descriptor, set()).add(name)
-        self._manager.rm_watch(list(self._names.keys() - names.keys()))
-        self._names = names
-        self._writing = {file for file in self._writing if file[0] in names}
+    def watch(self, places: Iterable[tuple[str, str | None]], *, closely: bool) -> list[str]:
+        """Watches these names (None is any) in these folders, and no others. Returns what failed.
+
+        `closely` also hears of a change of mode or owner in the folders on the way.
+        """
+        masks: defaultdict[str, int] = defaultdict(int)
+        self._names = {}
+        for folder, name in places:
+            if closely or name is None or not os.path.isdir(os.path.join(folder, name)):
+                masks[folder] |= _ENTRIES | (pyinotify.IN_ATTRIB if closely else 0)
+                self._names.setdefault(folder, set()).add(name)
+            for each in [name] if name else self._list(folder):
+                path = os.path.join(folder, each)
+                masks[path] |= _ITSELF if os.path.isdir(path) and not os.path.islink(path) else _FILE
+        before, self._paths = self._paths, {}
+        failures = [failure for path, mask in masks.items() if (failure := self._add(path, mask))]
+        self._manager.rm_watch(list(before.keys() - self._paths.keys()))
+        self._writing &= masks.keys()
         return failures
 
     def close(self) -> None:
+        self._patience.cancel()
         self._loop.unwatch(self._fd)
         self._notifier.stop()
 
-    def _read(self) -> None:
+    def _list(self, folder: str) -> list[str]:
         try:
+            return list(filter(self._matters, os.listdir(folder)))
+        except OSError:
+            return []
+
+    def _add(self, path: str, mask: int) -> str | None:
+        try:
+            [descriptor] = self._manager.add_watch(path, mask, quiet=False).values()
+        except (pyinotify.WatchManagerError, UnicodeEncodeError) as error:
+            # What is missing is watched for in its folder, and a folder on the way may be closed to us.
+            return str(error) if os.access(path, os.R_OK) else None
+        self._paths[descriptor] = path
+        return None
+
+    def _read(self) -> None:
+        with contextlib.suppress(BlockingIOError):
             self._notifier.read_events()
-        except (UnicodeDecodeError, pyinotify.NotifierError):
-            self._writing.clear()  # One name that is not UTF-8 loses the whole batch.
-            self._on_change()
         self._notifier.process_events()
 
     def _consider(self, event: Any) -> None:
         if event.mask & pyinotify.IN_Q_OVERFLOW:
-            self._writing.clear()
-        elif not event.name or self._names.get(event.wd, set()) & {event.name, None}:
-            if event.mask & pyinotify.IN_MODIFY:
-                self._writing.add((event.wd, event.name))
-            elif not event.mask & pyinotify.IN_ATTRIB:
-                self._writing.discard((event.wd, event.name))
-        else:
+            self._forget_writers()
             return
+        if (path := self._paths.get(event.wd)) is None:
+            return
+        if event.name:
+            names = self._names.get(path, set())
+            if event.name not in names and not (None in names and self._matters(event.name)):
+                return
+            path = os.path.join(path, event.name)
+            if event.mask & _ARRIVALS and not event.dir:
+                self._add(path, _FILE)
+        if event.mask & pyinotify.IN_MODIFY or (event.mask & pyinotify.IN_CREATE and _was_opened(path)):
+            self._writing.add(path)
+            self._patience.set(WRITER_PATIENCE)
+        elif event.mask & (pyinotify.IN_CLOSE_WRITE if not event.name else ~pyinotify.IN_ATTRIB):
+            self._writing.discard(path)
+        if not self._writing:
+            self._patience.cancel()
         self._on_change()
+
+    def _forget_writers(self) -> None:
+        self._writing.clear()
+        self._on_change()
+
+
+def _was_opened(path: str) -> bool:
+    """Whether a new name was made by opening it. A link arrives whole, and nobody will close it."""
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return False
+    return stat.S_ISREG(status.st_mode) and status.st_nlink == 1
+
+
+def _is_surely_closed(path: str) -> bool:
+    """Setting a file's time looks like a write, with no close to follow. A lease tells the two apart.
+
+    The kernel grants one only if nobody has the file open for writing, and only to its owner or root.
+    """
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # A writer's arrival would send a fatal SIGIO.
+            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+    except OSError:
+        return False
+    return True

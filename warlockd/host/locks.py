@@ -3,8 +3,11 @@
 import contextlib
 import fcntl
 import os
+import stat
 
 from warlockd.errors import WarlockdError
+
+_LONGEST_PID_FILE = 32
 
 
 class PidLock:
@@ -13,15 +16,18 @@ class PidLock:
         self._path = path
         while True:
             self._fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, mode)
+            status = os.fstat(self._fd)
+            if not stat.S_ISREG(status.st_mode) or status.st_size > _LONGEST_PID_FILE:
+                os.close(self._fd)
+                raise WarlockdError(
+                    f"{path} is not a pid file, and would be overwritten: choose another path"
+                )
             try:
                 fcntl.flock(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 holder = os.read(self._fd, 20).decode(errors="replace").strip() or "unknown"
                 os.close(self._fd)
-                raise WarlockdError(
-                    f"another warlockd (pid {holder}) is already running with {guarded}: "
-                    "stop it, or give this one its own"
-                ) from None
+                raise _taken(guarded, holder) from None
             if os.fstat(self._fd).st_nlink:
                 break
             os.close(self._fd)  # Its holder removed it as we came.
@@ -31,5 +37,24 @@ class PidLock:
 
     def close(self) -> None:
         with contextlib.suppress(OSError):
-            os.unlink(self._path)
+            if os.fstat(self._fd).st_nlink:  # Otherwise what is at the path is someone else's.
+                os.unlink(self._path)
         os.close(self._fd)
+
+
+def lock_folder(path: str) -> int:
+    """A descriptor that holds the lock. Unlike a lock file, it cannot be deleted, and writes nothing."""
+    fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(fd)
+        raise _taken(path, "unknown") from None
+    return fd
+
+
+def _taken(guarded: str, holder: str) -> WarlockdError:
+    return WarlockdError(
+        f"another warlockd (pid {holder}) is already running with {guarded}: "
+        "stop it, or give this one its own"
+    )

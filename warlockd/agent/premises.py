@@ -1,0 +1,53 @@
+"""Claiming the runtime folder, the socket and the pid file, which no two daemons may share."""
+
+import contextlib
+import os
+import socket
+from collections.abc import Iterator
+
+from warlockd.config.resolve import find_obstacles
+from warlockd.config.resolved import Config
+from warlockd.errors import WarlockdError
+from warlockd.host.locks import PidLock, lock_folder
+from warlockd.protocol import use_address
+
+
+@contextlib.contextmanager
+def claim(config: Config, pidfile: str | None) -> Iterator[None]:
+    """Raises WarlockdError, and disturbs nobody, if one of them is taken or cannot be used."""
+    if obstacles := find_obstacles(config):
+        raise WarlockdError("\n".join(map(str, obstacles)))
+    with contextlib.ExitStack() as held:
+        umask = os.umask(0o022)  # Every user must be able to reach the socket, and none to replace it.
+        try:
+            os.makedirs(config.runtime_path, 0o700, exist_ok=True)
+            with contextlib.suppress(OSError):  # The file names the holder, and the folder needs no room.
+                held.callback(PidLock(f"{config.runtime_path}/warlockd.lock", config.runtime_path).close)
+            held.callback(os.close, lock_folder(config.runtime_path))
+            os.makedirs(os.path.dirname(config.socket_path), 0o755, exist_ok=True)
+            held.callback(PidLock(f"{config.socket_path}.lock", config.socket_path).close)
+            _require_silence(config.socket_path)
+            if pidfile:
+                held.callback(_lock_pidfile(pidfile).close)
+        finally:
+            os.umask(umask)
+        yield
+
+
+def _require_silence(path: str) -> None:
+    """The lock speaks only for daemons like this one, and only while nobody deletes its file."""
+    with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK) as probe:
+        try:
+            use_address(probe.connect, path)
+        except (FileNotFoundError, ConnectionRefusedError):
+            return
+        except BlockingIOError:
+            pass  # It is there, though too busy to accept.
+    raise WarlockdError(f"something is already listening on {path}: stop it, or change socket.path")
+
+
+def _lock_pidfile(path: str) -> PidLock:
+    try:
+        return PidLock(path, f"the pid file {path}", 0o644)
+    except OSError as error:
+        raise WarlockdError(f"cannot write the pid file {path}: {error.strerror}") from None
