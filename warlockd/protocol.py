@@ -13,6 +13,7 @@ SHORT_ID = 12
 SYSTEM_SOCKET = "/run/warlockd/warlockd.sock"
 
 _MAX_ADDRESS = 107
+_PIECE = 2**16
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
@@ -66,5 +67,14 @@ def nests_deeper(json: bytes, limit: int) -> bool:
     if json.count(b"[") + json.count(b"{") <= limit:
         return False
     structure = json.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
-    outside_strings = b"".join(structure.replace(b'""', b"").split(b'"')[::2])
-    return max(accumulate(memoryview(outside_strings.translate(_STEPS)).cast("b")), default=0) > limit
+    structure = structure.replace(b'""', b"")
+    depth = quotes = 0
+    for start in range(0, len(structure), _PIECE):
+        parts = structure[start : start + _PIECE].split(b'"')
+        # Going from one item to its neighbour, "][", reaches no new depth.
+        steps = b"".join(parts[quotes % 2 :: 2]).translate(_STEPS).replace(b"\xff\x01", b"")
+        depths = list(accumulate(memoryview(steps).cast("b"), initial=depth))
+        if max(depths) > limit:
+            return True
+        depth, quotes = depths[-1], quotes + len(parts) - 1
+    return False

@@ -10,12 +10,13 @@ import msgspec
 
 from warlockd.agent.access import Caller
 from warlockd.agent.requests import Ref
-from warlockd.errors import InvalidTask, Unavailable, WarlockdError
+from warlockd.errors import InvalidTask, WarlockdError
 from warlockd.host.loop import Callback, Loop, Timer
 from warlockd.protocol import MAX_MESSAGE, VERSION
 
 _REQUESTS_PER_TURN = 16
 _MOST_STREAMS = 100_000
+_STREAM_WEIGHT = 1024
 _CONGESTED = 2**20
 _encode = msgspec.json.Encoder().encode
 
@@ -30,7 +31,7 @@ class Host(Protocol):
 
     def serve(self, connection: "Connection", line: bytes) -> None: ...
     def has_news(self, connection: "Connection") -> None: ...
-    def charge(self, connection: "Connection", size: int) -> bool: ...
+    def charge(self, connection: "Connection", size: int) -> None: ...
     def forget(self, connection: "Connection") -> None: ...
 
 
@@ -46,6 +47,7 @@ class Connection:
         self._searched = 0
         self._is_skipping = False
         self._has_ended = False
+        self._refusal: WarlockdError | None = None
         self._news: list[bytes] = []
         self._outbox: deque[memoryview] = deque()
         self._unsent = 0
@@ -60,13 +62,25 @@ class Connection:
 
     def send(self, ref: Ref, kind: str, body: object) -> None:
         """It leaves at the end of the turn, once what it speaks of is on disk."""
-        self.send_line(_encode({"v": VERSION, "ref": ref, kind: body}) + b"\n")
+        if not self._refusal:
+            self.send_line(_encode({"v": VERSION, "ref": ref, kind: body}) + b"\n")
 
     def send_line(self, line: bytes) -> None:
-        if self._fd >= 0:
+        if self._fd >= 0 and not self._refusal:
             self._news.append(line)
             self._unsent += len(line)
             self._host.has_news(self)
+            if self._unsent > _CONGESTED:
+                self._charge()
+
+    def evict(self, error: WarlockdError) -> None:
+        """Frees its buffers now, and hangs up at the end of the turn."""
+        self._refusal = error
+        self._inbox.clear()
+        self._news.clear()
+        if self._outbox:
+            self._outbox = deque([memoryview(b"")])  # It may be in mid-line, where nothing more can be said.
+        self._host.has_news(self)
 
     def open_stream(self, ref: Ref, on_close: Callback) -> None:
         """Notes a request whose answer comes later. `on_close` is called once, however it ends."""
@@ -79,7 +93,11 @@ class Connection:
             on_close()
 
     def flush(self) -> None:
-        if self._news:
+        if self._refusal:
+            if not self._outbox:
+                say(self._socket, self._refusal)
+            self.close()
+        elif self._news:
             self._outbox.append(memoryview(b"".join(self._news)))
             self._news.clear()
         self._write()
@@ -95,6 +113,8 @@ class Connection:
             self._host.forget(self)
 
     def _read(self) -> None:
+        if self._refusal:
+            return
         try:
             data = self._socket.recv(65536 if len(self._inbox) < 65536 else 2**20)
         except BlockingIOError:
@@ -136,7 +156,7 @@ class Connection:
 
     def _write(self) -> None:
         try:
-            while self._outbox and self._fd >= 0:
+            while self._outbox and self._fd >= 0 and not self._refusal:
                 sent = self._socket.send(self._outbox[0])
                 self._unsent -= sent
                 if rest := self._outbox.popleft()[sent:]:
@@ -151,12 +171,11 @@ class Connection:
 
     def _adjust(self) -> None:
         """Reads only while there is nothing left to serve, so a flood stays in the client's own buffer."""
-        if self._fd < 0:
+        if self._fd < 0 or self._refusal:
             return
+        self._charge()
         has_lines = self._searched < len(self._inbox)
-        if not self._host.charge(self, len(self._inbox) + self._unsent):
-            self._refuse(Unavailable("this user's connections hold too much that is unfinished or unread"))
-        elif self._has_ended and not (has_lines or self._streams or self._unsent):
+        if self._has_ended and not (has_lines or self._streams or self._unsent):
             self.close()
         elif (interest := (not (self._has_ended or has_lines), bool(self._outbox))) != self._interest:
             self._interest = reads, writes = interest
@@ -167,14 +186,13 @@ class Connection:
             else:
                 self._host.loop.watch_hangup(self._fd, self.close)
 
-    def _refuse(self, error: WarlockdError) -> None:
-        if not self._outbox:
-            say_and_close(self._socket.dup(), error)
-        self.close()
+    def _charge(self) -> None:
+        self._host.charge(self, len(self._inbox) + self._unsent + _STREAM_WEIGHT * len(self._streams))
 
 
-def say_and_close(client: socket.socket, error: WarlockdError) -> None:
-    with client, contextlib.suppress(OSError):
+def say(client: socket.socket, error: WarlockdError) -> None:
+    """A last word, if there is room for it."""
+    with contextlib.suppress(OSError):
         client.send(error_line(None, error), socket.MSG_DONTWAIT)
 
 

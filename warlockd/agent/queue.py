@@ -11,7 +11,7 @@ from warlockd.errors import DuplicateTag, Unavailable
 from warlockd.host.loop import Timer, WallTimer
 from warlockd.model import Level, Status
 from warlockd.store.catalogue import Catalogue
-from warlockd.store.records import Change, Selection, Task, Work
+from warlockd.store.records import Change, Selection, Submission, Task, Work
 
 _RETRY_SECONDS = 1.0
 _SMALLEST_SHIFT = 1.0
@@ -26,44 +26,49 @@ class Queue:
         self._supervisor = supervisor
         self._backlog = backlog
         self._is_loaded = False
+        self._is_recovered = True
         self._unapplied_shift = 0.0
         # Waking is enough: every turn of the loop ends with `dispatch`.
         self._alarm = WallTimer(shared.loop, lambda: None)
         self._pause = Timer(shared.loop, lambda: None)
         shared.loop.step_listeners.append(self._follow_step)
-        self._store.database.on_replaced = self._forget_backlog
+        self._store.database.on_replaced = self._follow_replacement
 
     def recover(self) -> None:
         """Takes over from the last daemon, which may have died, or lived by a clock that was ahead."""
         latest, _ = Catalogue(self._store.database).page(Selection(status=(Status.PENDING,)), 1, None)
         if latest and latest[0].changed - self._shared.now() >= _SMALLEST_SHIFT:
             self._unapplied_shift = self._shared.now() - latest[0].changed
-            self._load()
+            with contextlib.suppress(Unavailable):  # `dispatch` tries again.
+                self._load()
         self._supervisor.recover(self._store.left_in_hand())
 
-    def submit(self, new: Sequence[tuple[Task, Work]], overwrite: bool) -> list[str]:
+    def submit(self, new: Submission, overwrite: bool) -> list[str]:
         """Returns the ids. Raises DuplicateTag, InvalidTask or Unavailable, and then nothing has changed."""
-        task, work = new[0]
+        task = new.task
+        if self._unapplied_shift:
+            self._load()  # Or the new task would be moved with the old.
         if task.series and (twin := self._store.live_interval(task.series)):
             return [twin.id]
         now = self._shared.now()
         holder = self._holder(task, overwrite)
         replaced = holder and lifecycle.cancelled(holder, now)
-        if len(new) == 1 and self._may_start_at_once(task, now):
+        if len(new.ids) == 1 and self._may_start_at_once(task, now):
             # It starts before the sync: a kill keeps the commit, and a power cut comes before the answer.
             task = lifecycle.begun(task, now)
-            self._store.submit([(task, work)], replaced)
-            self._supervisor.admit(task, work, late=0)
+            self._store.submit(new._replace(task=task), replaced)
+            self._supervisor.admit(task, new.work, late=0)
             self._supervisor.launch()
         else:
             self._store.submit(new, replaced)
             self._backlog.note(task)
         if replaced:
             self._carry_out_cancellation(replaced)
-        return [task.id for task, _ in new]
+        return new.ids
 
     def cancel(self, tasks: Sequence[Task]) -> None:
-        cancelled = [lifecycle.cancelled(self.as_it_stands(task), self._shared.now()) for task in tasks]
+        now, current = self._shared.now(), map(self.as_it_stands, tasks)
+        cancelled = [lifecycle.cancelled(task, now) for task in current if not task.status.is_over]
         self._store.commit(*map(Change, cancelled))
         for task in cancelled:
             self._carry_out_cancellation(task)
@@ -77,7 +82,7 @@ class Queue:
 
     def as_it_stands(self, task: Task) -> Task:
         running = self._supervisor.running.get(task.id)
-        return running.task if running else task
+        return running.task if running else self._store.as_recorded(task)
 
     def dispatch(self) -> None:
         """Claims as many tasks as there are slots for. They start once the claim is synced."""
@@ -100,9 +105,8 @@ class Queue:
             self._load()
         slots, now = self._supervisor.slots, self._shared.now()
         while pending := self._backlog.take(now, slots.has_room_for_task, slots.by_owner.__getitem__):
-            work = self._store.work(pending) or Work({})
             task = lifecycle.begun(pending, now)
-            self._store.commit(Change(task))
+            work = self._store.claim(task) or Work({})
             self._supervisor.admit(task, work, late=now - max(pending.start_at or now, pending.changed))
         self._alarm.set(self._backlog.next_time)
 
@@ -135,15 +139,22 @@ class Queue:
         self._supervisor.shift(seconds)
         if seconds <= -_SMALLEST_SHIFT:
             self._unapplied_shift += seconds
-            self._forget_backlog()
+            self._is_loaded = False
             # Now, before this turn stores anything by the new time. If it fails, `dispatch` tries again.
             with contextlib.suppress(Unavailable):
                 self._load()
 
-    def _forget_backlog(self) -> None:
-        self._is_loaded = False
+    def _follow_replacement(self) -> None:
+        self._is_loaded = self._is_recovered = False
+        self._pause.set(0)
 
     def _load(self) -> None:
+        if not self._is_recovered:
+            # What was salvaged may be marked as running with no process to end it.
+            self._store.settle()
+            strays = (task for task in self._store.left_in_hand() if task.status is Status.RUNNING)
+            self._supervisor.recover([task for task in strays if task.id not in self._supervisor.running])
+            self._is_recovered = True
         if self._unapplied_shift:
             self._store.shift_pending(self._unapplied_shift)
             self._unapplied_shift = 0

@@ -20,8 +20,7 @@ PageSize = Annotated[int, Meta(ge=1, le=200)]
 class Envelope(Struct):
     """What can still be told of a request that is otherwise wrong."""
 
-    v: Any = None
-    op: Any = None
+    v: float | str | bool | None = None
     ref: Ref = None
 
 

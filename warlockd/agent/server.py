@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from warlockd.agent import reports, requests
-from warlockd.agent.connection import Connection, Exchange, error_line, say_and_close
+from warlockd.agent.connection import Connection, Exchange, error_line, say
 from warlockd.agent.requests import Request
 from warlockd.agent.shared import Shared
 from warlockd.errors import InvalidTask, PermissionDenied, Unavailable, WarlockdError
@@ -27,6 +27,7 @@ LATER = object()
 Handlers = dict[type[Request], Callable[[Exchange, Any], object]]
 
 _MOST_HELD = 256 * 2**20
+_HEAVY = 2**16
 _QUIET_SECONDS = 60
 _RETRY_SECONDS = 0.2
 
@@ -41,6 +42,8 @@ class Server:
         self._connections: set[Connection] = set()
         self._counts: Counter[int] = Counter()
         self._held: Counter[int] = Counter()
+        self._heavy: dict[Connection, None] = {}
+        """Those that hold more than a little memory, the longest first."""
         self._with_news: dict[Connection, None] = {}
         self._complained: dict[str, float] = {}
         self._pause = Timer(self.loop, self._listen)
@@ -93,11 +96,20 @@ class Server:
     def has_news(self, connection: Connection) -> None:
         self._with_news[connection] = None
 
-    def charge(self, connection: Connection, size: int) -> bool:
-        """False if the connection has grown, and its user now takes up too much of the daemon's memory."""
-        growth, connection.held = size - connection.held, size
-        self._held[connection.caller.uid] += growth
-        return growth <= 0 or size < 2**16 or self._held[connection.caller.uid] <= _MOST_HELD
+    def charge(self, connection: Connection, size: int) -> None:
+        """If its user then takes up too much of the daemon's memory, the connection stalled longest goes."""
+        uid = connection.caller.uid
+        self._held[uid] += size - connection.held
+        connection.held = size
+        if size < _HEAVY:
+            self._heavy.pop(connection, None)
+            return
+        self._heavy[connection] = None
+        if self._held[uid] > _MOST_HELD:
+            stalled = next(each for each in self._heavy if each.caller.uid == uid)
+            limit = f"{_MOST_HELD >> 20} MiB of unfinished requests and unread answers"
+            stalled.evict(Unavailable(f"this user's connections are over the limit of {limit}"))
+            self.charge(stalled, 0)
 
     def forget(self, connection: Connection) -> None:
         self.charge(connection, 0)
@@ -141,7 +153,11 @@ class Server:
                 )
         except (PermissionDenied, Unavailable) as error:
             self._complain(Level.WARN, f"Refused a connection: {error}")
-            say_and_close(client, error)
+            say(client, error)
+            client.close()
+        except BaseException:
+            client.close()
+            raise
         else:
             client.setblocking(False)
             self._counts[caller.uid] += 1
@@ -165,7 +181,7 @@ def _explain(line: bytes, error: ValueError) -> bytes:
     try:
         envelope = msgspec.json.decode(line, type=requests.Envelope)
     except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
-        return error_line(None, InvalidTask(f"bad request: {error}. Send one JSON object a line"))
+        return error_line(None, InvalidTask(f"bad request: {str(error)[:500]}. Send one JSON object a line"))
     if envelope.v != VERSION:
         problem = f'this daemon speaks version {VERSION} of the protocol: send "v": {VERSION}, or upgrade it'
     else:

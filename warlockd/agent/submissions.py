@@ -12,23 +12,26 @@ from warlockd.config.resolved import App
 from warlockd.errors import InvalidTask, PermissionDenied
 from warlockd.model import check_environment, check_queue_name, parse_action, parse_rlimit
 from warlockd.protocol import MAX_DEPTH, nests_deeper, new_ids
-from warlockd.store.records import Context, Kind, Task, Work
+from warlockd.store.records import Context, Kind, Submission, Task, Work
+from warlockd.store.tasks import check_count
 
 _LONGEST_LABEL = 2000
 _SHORTEST_PERIOD = 0.001
 
 
-def draft(shared: Shared, caller: Caller, request: Submit) -> list[tuple[Task, Work]]:
+def draft(shared: Shared, caller: Caller, request: Submit) -> Submission | None:
+    """None for an empty batch."""
     app = _choose_app(shared, caller, request)
     try:
         task, work = _draft_one(shared, caller, request, app)
         batch = _check_batch(request)
     except ValueError as error:
         raise InvalidTask(str(error)) from None
+    if not batch:
+        return None
     ids = request.ids or new_ids(len(batch))
-    return [
-        (replace(task, id=id), replace(work, params=params)) for id, params in zip(ids, batch, strict=True)
-    ]
+    task.id, work.params = ids[0], batch[0].copy()
+    return Submission(task, work, ids, batch)
 
 
 def _choose_app(shared: Shared, caller: Caller, request: Submit) -> App | None:
@@ -130,6 +133,7 @@ def _read_rlimits(wanted: dict[str, object], app: App) -> dict[str, int]:
 
 def _check_batch(request: Submit) -> list[msgspec.Raw]:
     batch = [request.params] if request.batch is None else request.batch
+    check_count(len(batch))
     if request.batch is not None and (request.tag or request.every):
         raise ValueError("a batch can have no tag, and cannot repeat")
     if request.ids is not None and len(request.ids) != len(batch):
@@ -139,7 +143,8 @@ def _check_batch(request: Submit) -> list[msgspec.Raw]:
     for params in batch:
         if memoryview(params)[0] != ord("["):
             raise ValueError("params must be a list")
-    for arguments in (request.kwargs, *batch):
+    # The request as a whole has been checked, with room for the extra level that a batch has.
+    for arguments in (request.kwargs, request.params):
         if len(arguments) > 2 * MAX_DEPTH and nests_deeper(bytes(arguments), MAX_DEPTH):
             raise ValueError(f"the arguments are nested deeper than the limit of {MAX_DEPTH}")
     return batch
@@ -147,6 +152,10 @@ def _check_batch(request: Submit) -> list[msgspec.Raw]:
 
 def _fingerprint(task: Task, work: Work) -> str:
     """Equal for intervals that would do the same thing in the same way."""
-    meaning = msgspec.json.Decoder(float_hook=str).decode(msgspec.json.encode(replace(work, submitter=None)))
+    body = msgspec.json.encode(replace(work, submitter=None))
+    try:
+        meaning = msgspec.json.Decoder(float_hook=msgspec.Raw).decode(body)
+    except msgspec.DecodeError:  # Such as half of a surrogate pair, which the run's own parser takes.
+        meaning = msgspec.Raw(body)
     parts = [task.owner, task.app, task.tag, task.period, task.queue, task.priority, meaning]
     return "interval:" + xxhash.xxh128_hexdigest(msgspec.json.encode(parts, order="sorted"))

@@ -6,17 +6,18 @@ Any selection is a merge of such ranges.
 
 import heapq
 import math
+import sqlite3
 from collections.abc import Iterable
 
-from warlockd.model import Status
+from warlockd.store import rows
 from warlockd.store.database import Database
 from warlockd.store.records import Selection, Task, Total
-from warlockd.store.rows import TASK_COLUMNS
+from warlockd.store.rows import TASK_COLUMNS, Damage
 
 Cursor = tuple[float, int]
 """Where a page ended: the last task's time of change, and its row."""
 
-_RANGE = "(owner, app, queue, status) = (?, ?, ?, ?)"
+_RANGE = "owner = ? AND app = ? AND queue = ? AND status = ?"
 
 
 class Catalogue:
@@ -31,9 +32,8 @@ class Catalogue:
             "WHERE (?1 IS NULL OR owner = ?1) AND (?2 IS NULL OR app = ?2) AND (?3 IS NULL OR queue = ?3)",
             [wanted.owner, wanted.app, wanted.queue],
         )
-        statuses = {status.value: status for status in wanted.status or Status}
-        totals = map(Total._make, found)
-        return [total._replace(status=statuses[total.status]) for total in totals if total.status in statuses]
+        totals = (self._database.load(Total, row) for row in found)
+        return [total for total in totals if not wanted.status or total.status in wanted.status]
 
     def page(
         self, selection: Selection, count: int, after: Cursor | None
@@ -42,37 +42,44 @@ class Catalogue:
         changed, seq = after or (math.inf if selection.until is None else selection.until, math.inf)
         since = -math.inf if selection.since is None else selection.since
         index, tag = ("by_change", "?5 IS NULL") if selection.tag is None else ("by_tag", "tag = ?5")
-        search = (
-            f"SELECT changed, seq FROM tasks INDEXED BY {index} WHERE {_RANGE} AND {tag} AND changed >= ?6"
-        )
+        search = f"SELECT changed, seq FROM tasks INDEXED BY {index} WHERE {_RANGE} AND {tag}"
         # Two searches, because a whole batch shares one time, and SQLite would walk through it.
         searches = (
-            f"{search} AND changed = ?7 AND seq < ?8 ORDER BY seq DESC LIMIT ?9",
-            f"{search} AND changed < ?7 ORDER BY changed DESC, seq DESC LIMIT ?9",
+            f"{search} AND ?7 >= ?6 AND changed = ?7 AND seq < ?8 ORDER BY seq DESC LIMIT ?9",
+            f"{search} AND changed >= ?6 AND changed < ?7 ORDER BY changed DESC, seq DESC LIMIT ?9",
         )
         places: list[Cursor] = []
         for total in self.totals(selection):
             for query in searches:
-                places += self._database.read(
-                    query, [*total[:4], selection.tag, since, changed, seq, count + 1]
-                )
+                places += self._places(query, [*total[:4], selection.tag, since, changed, seq, count + 1])
             places = heapq.nlargest(count + 1, places)
             if len(places) > count:
                 since = places[-1][0]  # Nothing older can be on this page.
         query = f"SELECT {TASK_COLUMNS} FROM tasks WHERE seq = ?"
         found = [row for _, seq in places[:count] for row in self._database.read(query, [seq])]
-        return [self._database.load(Task, row) for row in found], places[count - 1] if places[
-            count:
-        ] else None
+        cursor = places[count - 1] if len(places) > count else None
+        return [self._database.load(Task, row) for row in found], cursor
 
     def oldest(self, totals: Iterable[Total], count: int) -> list[Cursor]:
         query = f"SELECT changed, seq FROM tasks WHERE {_RANGE} ORDER BY changed LIMIT ?"
-        places = (place for total in totals for place in self._database.read(query, [*total[:4], count]))
+        places = (place for total in totals for place in self._places(query, [*total[:4], count]))
         return heapq.nsmallest(count, places)
 
-    def size_of(self, place: Cursor) -> int:
-        return int(self._database.read("SELECT size FROM tasks WHERE seq = ?", place[1:])[0][0])
+    def drop(self, places: list[Cursor], most_bytes: int) -> None:
+        """Deletes finished tasks in the order given, until that much has gone."""
 
-    def drop(self, places: list[Cursor]) -> None:
-        query = "DELETE FROM tasks WHERE seq = ?"
-        self._database.write(lambda connection: connection.executemany(query, [(seq,) for _, seq in places]))
+        def write(connection: sqlite3.Connection) -> None:
+            left = most_bytes
+            for _, seq in places:
+                query = (
+                    "DELETE FROM tasks WHERE seq = ? AND status NOT IN ('pending', 'running') RETURNING size"
+                )
+                if not (dropped := connection.execute(query, [seq]).fetchall()):
+                    raise Damage("its indexes disagree")
+                if (left := left - rows.load(tuple[int], dropped[0])[0]) <= 0:
+                    break
+
+        self._database.write(write)
+
+    def _places(self, query: str, parameters: list[object]) -> list[Cursor]:
+        return [self._database.load(tuple[float, int], row) for row in self._database.read(query, parameters)]

@@ -11,7 +11,7 @@ _COMPANIONS = ("-journal", "-wal", "-shm")
 def move_aside(path: str) -> str:
     """Renames a damaged SQLite file to `<path>.corrupt-<timestamp>`, and returns that name.
 
-    Close the file first. An earlier file of that name is never replaced: the timestamp is raised instead.
+    An earlier file of that name is never replaced: the timestamp is raised instead.
     """
     names = (f"{path}.corrupt-{timestamp}" for timestamp in itertools.count(int(time.time())))
     aside = next(name for name in names if not os.path.lexists(name))

@@ -1,9 +1,10 @@
 """What the task store holds: tasks, their work, their runs, and what is remembered of each schedule."""
 
 import enum
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Annotated, Any, NamedTuple
 
-from msgspec import Raw, Struct, field
+from msgspec import Meta, Raw, Struct, field
 
 from warlockd.model import Status
 
@@ -152,10 +153,19 @@ class Change(NamedTuple):
     run: Run | None = None
 
 
+class Submission(NamedTuple):
+    """New tasks that differ only in their ids and params. `task` and `work` are the first one's."""
+
+    task: Task
+    work: Work
+    ids: list[str]
+    batch: Sequence[Raw]
+
+
 class Selection(Struct, kw_only=True, forbid_unknown_fields=True):
     """Which tasks to list. The times are those of a task's last change."""
 
-    owner: int | None = None
+    owner: Annotated[int, Meta(ge=0, lt=2**32)] | None = None
     status: tuple[Status, ...] = ()
     tag: str | None = None
     app: str | None = None

@@ -1,30 +1,29 @@
 """Tasks and runs to rows of `tasks.db`, and back."""
 
-import contextlib
 import sqlite3
-from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import msgspec
 import xxhash
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
-from warlockd.store.records import Change, Run, ScheduleState, Task, Work
+from warlockd.store.records import Change, Run, ScheduleState, Submission, Task, Work
 
 Row = tuple[Any, ...]
-T = TypeVar("T", Task, Run)
+T = TypeVar("T")
 
 TASK_COLUMNS = ", ".join(Task.__struct_fields__)
 RUN_COLUMNS = ", ".join(Run.__struct_fields__)
 KEPT_EXECUTIONS = 100
 
 _ROW_OVERHEAD = 200
+# OR FAIL spares SQLite a journal for each statement. Any failure rolls the whole transaction back.
 _INSERT_TASK = (
-    f"INSERT INTO tasks ({TASK_COLUMNS}, size, checksum, work) "
+    f"INSERT OR FAIL INTO tasks ({TASK_COLUMNS}, size, checksum, work) "
     f"VALUES ({', '.join('?' * (len(Task.__struct_fields__) + 3))})"
 )
 _UPDATE_TASK = """
-    UPDATE tasks SET due = ?, changed = ?, status = ?, start_at = ?, relative = ?, cancelling = ?,
+    UPDATE OR FAIL tasks SET due = ?, changed = ?, status = ?, start_at = ?, relative = ?, cancelling = ?,
         execution = ?, attempts = ?, runs = ?, started = ?, size = size + ?
     WHERE id = ?
 """
@@ -41,17 +40,31 @@ class Damage(Exception):
     """The file holds something that we never wrote."""
 
 
-def new_row(task: Task, work: Work) -> Row:
+def insert(connection: sqlite3.Connection, task: Task, work: Work) -> None:
     body = _encode(work)
-    return *astuple(task), len(body) + _ROW_OVERHEAD, _checksum(task, body), body
+    connection.execute(
+        _INSERT_TASK, (*astuple(task), _size(task, body), _checksum(task, task.id, body), body)
+    )
 
 
-def size_of(row: Row) -> int:
-    return int(row[-3])
+def insert_all(connection: sqlite3.Connection, new: Submission) -> None:
+    """One row at a time, so that a large batch is never in memory as rows."""
+    # Plain values bind fastest.
+    common = msgspec.to_builtins(astuple(new.task)[1:])
+    bodies = (_encode(replace(new.work, params=params)) for params in new.batch)
+    overhead = _size(new.task, b"")
+    connection.executemany(
+        _INSERT_TASK,
+        (
+            (id, *common, overhead + len(body), _checksum(new.task, id, body), body)
+            for id, body in zip(new.ids, bodies, strict=True)
+        ),
+    )
 
 
-def insert(connection: sqlite3.Connection, rows: Iterable[Row]) -> None:
-    connection.executemany(_INSERT_TASK, rows)
+def submission_size(new: Submission) -> int:
+    each = _size(new.task, _encode(replace(new.work, params=msgspec.Raw(b"0")))) - 1
+    return each * len(new.batch) + sum(map(len, new.batch))
 
 
 def save(connection: sqlite3.Connection, change: Change | ScheduleState) -> None:
@@ -73,46 +86,48 @@ def save(connection: sqlite3.Connection, change: Change | ScheduleState) -> None
     if not connection.execute(_UPDATE_TASK, state).rowcount:
         if work is None:
             return
-        insert(connection, [new_row(task, work)])
+        insert(connection, task, work)
         if growth:
             connection.execute(_UPDATE_TASK, state)
     if run:
-        connection.execute(_INSERT_RUN, (task.id, size, *astuple(run)))
+        storable = replace(run, error=run.error and _storable(run.error), output=_storable(run.output))
+        connection.execute(_INSERT_RUN, (task.id, size, *astuple(storable)))
 
 
 def run_size(run: Run) -> int:
-    texts = (text if text.isascii() else text.encode() for text in (run.error or "", run.output))
+    texts = (
+        text if text.isascii() else text.encode(errors="replace") for text in (run.error or "", run.output)
+    )
     return sum(map(len, texts)) + len(run.result or b"") + _ROW_OVERHEAD
 
 
 def load(kind: type[T], row: Row) -> T:
     """Checks every value's type, since SQLite cannot tell that a byte inside a row has flipped."""
+    fields = getattr(kind, "__struct_fields__", None)
     try:
-        return msgspec.convert(dict(zip(kind.__struct_fields__, row, strict=False)), kind, strict=False)
+        return msgspec.convert(dict(zip(fields, row, strict=False)) if fields else row, kind, strict=False)
     except msgspec.ValidationError as error:
         raise Damage(str(error)) from None
 
 
-def salvage(source: sqlite3.Connection, target: sqlite3.Connection) -> None:
-    """Copies the unfinished tasks and the pauses that can be read, from each end up to the damage."""
-    unfinished = f"""
-        SELECT {TASK_COLUMNS}, checksum, work FROM tasks NOT INDEXED WHERE status IN ('pending', 'running')
-    """
-    for order in ("seq", "seq DESC"):
-        with contextlib.suppress(sqlite3.Error, UnicodeDecodeError):
-            for row in source.execute(f"{unfinished} ORDER BY {order}"):
-                with contextlib.suppress(Damage, sqlite3.IntegrityError):
-                    task = load(Task, row)
-                    if work := load_work(task, *row[-2:]):
-                        insert(target, [new_row(task, work)])
-    with contextlib.suppress(sqlite3.Error, UnicodeDecodeError):
-        target.executemany("INSERT INTO schedules VALUES (?, ?)", source.execute("SELECT * FROM schedules"))
-
-
 def load_work(task: Task, checksum: object, body: object) -> Work | None:
     """None if it is not what was stored."""
-    return _decode_work(body) if isinstance(body, bytes) and checksum == _checksum(task, body) else None
+    if isinstance(body, bytes) and checksum == _checksum(task, task.id, body):
+        return _decode_work(body)
+    return None
 
 
-def _checksum(task: Task, body: bytes) -> bytes:
-    return xxhash.xxh3_64_digest(body, seed=task.owner % 2**64)
+def _checksum(task: Task, task_id: str, body: bytes) -> bytes:
+    """Of what runs, as whom and where."""
+    return xxhash.xxh3_64_digest(
+        body, xxhash.xxh3_64_intdigest(f"{task_id} {task.owner} {task.app}".encode())
+    )
+
+
+def _size(task: Task, body: bytes) -> int:
+    return len(body) + len(task.action) + 2 * len(task.tag or "") + _ROW_OVERHEAD
+
+
+def _storable(text: str) -> str:
+    """A file name that is not UTF-8 can find its way into a message."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()

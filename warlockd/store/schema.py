@@ -1,4 +1,4 @@
-"""The format of `tasks.db`."""
+"""The format of `tasks.db`. A file is checked against this text, so any edit to it is a new version."""
 
 APPLICATION_ID = int.from_bytes(b"WLKT")
 VERSION = 1
@@ -34,6 +34,7 @@ CREATE INDEX by_lane ON tasks (owner, queue, priority, start_at) WHERE start_at 
 CREATE INDEX by_change ON tasks (owner, status, app, queue, changed);
 CREATE INDEX by_tag ON tasks (tag, owner, status, app, queue, changed) WHERE tag IS NOT NULL;
 CREATE INDEX by_series ON tasks (series, due) WHERE series IS NOT NULL;
+CREATE INDEX live_intervals ON tasks (series) WHERE period IS NOT NULL AND status IN ('pending', 'running');
 CREATE INDEX in_hand ON tasks (seq) WHERE status IN ('pending', 'running') AND start_at IS NULL;
 
 CREATE TABLE runs (

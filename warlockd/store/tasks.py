@@ -11,8 +11,8 @@ from warlockd.errors import InvalidTask, Unavailable
 from warlockd.model import Level
 from warlockd.store import rows
 from warlockd.store.database import Database, Report
-from warlockd.store.records import Change, Kind, Lane, Run, ScheduleState, Task, Work
-from warlockd.store.rows import RUN_COLUMNS, TASK_COLUMNS
+from warlockd.store.records import Change, Kind, Lane, Run, ScheduleState, Submission, Task, Work
+from warlockd.store.rows import RUN_COLUMNS, TASK_COLUMNS, Damage
 
 MAX_UNFINISHED = 1_000_000
 MAX_UNFINISHED_SIZE = 2**30
@@ -41,33 +41,40 @@ class TaskStore:
         """Whether something has happened that the disk would not take."""
         return bool(self._owed)
 
-    def submit(self, new: Sequence[tuple[Task, Work]], replaced: Task | None = None) -> None:
+    def submit(self, new: Submission, replaced: Task | None = None) -> None:
         """Stores one user's new tasks, and the end of the one that they replace, or nothing."""
+        self.settle()
         [(count, size)] = self.database.read(
             f"SELECT total(tasks), total(size) FROM totals WHERE owner = ? AND {_UNFINISHED}",
-            [new[0][0].owner],
+            [new.task.owner],
         )
-        if count + len(new) > MAX_UNFINISHED + bool(replaced):
-            raise InvalidTask(f"a user may have {MAX_UNFINISHED:,} unfinished tasks: cancel some, or wait")
-
-        def measured() -> Iterator[rows.Row]:
-            room = MAX_UNFINISHED_SIZE - size
-            for task, work in new:
-                row = rows.new_row(task, work)
-                if (room := room - rows.size_of(row)) < 0:
-                    raise InvalidTask("a user's unfinished tasks may take up 1 GiB: cancel some, or wait")
-                yield row
+        check_count(count + len(new.ids) - bool(replaced))
+        if size + rows.submission_size(new) > MAX_UNFINISHED_SIZE:
+            limit = f"{MAX_UNFINISHED_SIZE / 2**30:g} GiB"
+            raise InvalidTask(f"a user's unfinished tasks may take up {limit}: cancel some, or wait")
 
         def write(connection: sqlite3.Connection) -> None:
             if replaced:
                 self._save(connection, [Change(replaced)])
             try:
-                rows.insert(connection, measured())
+                rows.insert_all(connection, new)
             except sqlite3.IntegrityError:
                 raise InvalidTask("that id is in use: choose ids at random") from None
 
-        self.settle()
         self.database.write(write)
+
+    def claim(self, task: Task) -> Work | None:
+        """Stores the start of a task that was pending. Returns its work, or None if that is damaged."""
+
+        def write(connection: sqlite3.Connection) -> Work | None:
+            query = "SELECT checksum, work FROM tasks WHERE id = ? AND +status = 'pending'"
+            if not (found := connection.execute(query, [task.id]).fetchone()):
+                raise Damage("its indexes disagree")  # It would be first in its lane for ever.
+            rows.save(connection, Change(task))
+            return rows.load_work(task, *found)
+
+        self.settle()
+        return self.database.write(write)
 
     def commit(self, *changes: Change | ScheduleState) -> None:
         """Stores a decision, such as a start or a cancellation, that must not take effect otherwise."""
@@ -82,7 +89,7 @@ class TaskStore:
             except Unavailable as error:
                 self._report(Level.ERROR, f"Keeping results in memory and refusing submissions: {error}")
         tasks = [change for change in changes if isinstance(change, Change)]
-        is_news = any(not task.kind.is_scheduled or task.id in self._unsaved for task, _, _ in tasks)
+        is_news = any(not task.kind.is_scheduled or task.id in self._unsaved for task, _, _ in tasks[:1])
         if is_news or self._owed_size < _MOST_OWED:  # Schedules go on for ever, and memory does not.
             self._owed.append(changes)
             self._owed_size += _CHANGE_WEIGHT + sum(map(_weight, tasks))
@@ -93,8 +100,12 @@ class TaskStore:
         """Writes what `record` could not."""
         if self._owed:
             while self._owed:
-                self._write(self._owed[0])
-                self._owed.popleft()
+                changes = self._owed.popleft()  # One that fails through a bug must not block the rest.
+                try:
+                    self._write(changes)
+                except Unavailable:
+                    self._owed.appendleft(changes)
+                    raise
             self._unsaved.clear()
             self._owed_size = 0
             self._report(Level.NOTICE, "The task store can be written again")
@@ -103,6 +114,10 @@ class TaskStore:
         if unsaved := self._unsaved.get(task_id):
             return msgspec.structs.replace(unsaved.task)
         return self._first("WHERE id = ?", [task_id])
+
+    def as_recorded(self, task: Task) -> Task:
+        """A task from a listing may lag behind what `record` was told."""
+        return self._unsaved[task.id].task if task.id in self._unsaved else task
 
     def starting_with(self, prefix: str, owner: int | None) -> list[Task]:
         """Up to five, which is enough to show that a prefix is not unique."""
@@ -114,6 +129,8 @@ class TaskStore:
 
     def work(self, task: Task) -> Work | None:
         """None if it has been damaged."""
+        if (unsaved := self._unsaved.get(task.id)) and unsaved.work:
+            return unsaved.work
         found = self.database.read("SELECT checksum, work FROM tasks WHERE id = ?", [task.id])
         return rows.load_work(task, *found[0]) if found else None
 
@@ -143,7 +160,8 @@ class TaskStore:
     def live_interval(self, fingerprint: str) -> Task | None:
         self.settle()
         return self._first(
-            f"INDEXED BY by_series WHERE series = ? AND {_UNFINISHED} AND NOT cancelling ORDER BY due DESC",
+            f"INDEXED BY live_intervals WHERE series = ? AND period IS NOT NULL AND {_UNFINISHED} "
+            "AND NOT cancelling",
             [fingerprint],
         )
 
@@ -186,7 +204,7 @@ class TaskStore:
     def shift_pending(self, seconds: float) -> None:
         """Moves what is waiting for a delay to pass, to follow a clock that was set back."""
         query = """
-            UPDATE tasks
+            UPDATE OR FAIL tasks NOT INDEXED
             SET changed = changed + ?1, due = due + ?1 * relative, start_at = start_at + ?1 * relative
             WHERE start_at IS NOT NULL
         """
@@ -195,7 +213,12 @@ class TaskStore:
 
     def schedule_states(self) -> dict[str, ScheduleState]:
         decode, states = msgspec.json.Decoder(ScheduleState).decode, {}
-        for key, body in self.database.read("SELECT key, state FROM schedules"):
+        query = "SELECT key, state FROM schedules"
+        try:
+            found = self.database.read(query)
+        except Unavailable:  # It is asked only once, and a damaged file has been replaced by now.
+            found = self.database.read(query)
+        for key, body in found:
             with contextlib.suppress(msgspec.DecodeError, TypeError, UnicodeDecodeError):
                 states[key] = decode(body)
         return states
@@ -225,6 +248,11 @@ class TaskStore:
     def _first(self, clauses: str, parameters: Sequence[object]) -> Task | None:
         found = self.database.read(f"SELECT {TASK_COLUMNS} FROM tasks {clauses} LIMIT 1", parameters)
         return self.database.load(Task, found[0]) if found else None
+
+
+def check_count(count: int) -> None:
+    if count > MAX_UNFINISHED:
+        raise InvalidTask(f"a user may have {MAX_UNFINISHED:,} unfinished tasks: cancel some, or wait")
 
 
 def _weight(change: Change) -> int:
