@@ -22,7 +22,7 @@ _TAGS_CONSIDERED = 500
 
 
 def find_task(client: Client, id_or_tag: str) -> Task:
-    """A tag means its running task, or else its latest."""
+    """A tag means its unfinished task, or else its latest."""
     if tagged := tasks_named(client, id_or_tag, 1):
         return client.get(tagged[0].id)
     try:
@@ -41,7 +41,7 @@ def find_schedule(client: Client, name: str) -> Json | None:
 
 
 def tasks_named(client: Client, tag: str, most: int) -> list[Task]:
-    """The executions of a schedule, or the tasks with a tag: running ones first, then the latest."""
+    """The executions of a schedule, or the tasks with a tag: unfinished ones first, then the latest."""
     if not tag:
         return []
     schedule = find_schedule(client, tag)
@@ -50,7 +50,7 @@ def tasks_named(client: Client, tag: str, most: int) -> list[Task]:
         return found[::-1][:most]
     tag, app = (schedule["tag"], schedule["app"]) if schedule else (tag, None)
     found = [
-        *client.tasks(limit=most, status=Status.RUNNING, tag=tag, app=app),
+        *client.tasks(limit=most, status=(Status.RUNNING, Status.PENDING), tag=tag, app=app),
         *client.tasks(limit=most, tag=tag, app=app),
     ]
     return list({task.id: task for task in found}.values())[:most]

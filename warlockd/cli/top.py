@@ -58,6 +58,7 @@ def top(socket: str | None, once: bool, as_json: bool) -> None:
 
 
 def _watch(client: Client, snapshot: Snapshot) -> None:
+    from rich.control import Control
     from rich.text import Text
 
     news: News = queue.SimpleQueue()
@@ -70,6 +71,7 @@ def _watch(client: Client, snapshot: Snapshot) -> None:
             age, (width, height) = time.monotonic() - taken, console.size
             lines = _draw_trouble(trouble) if trouble else draw(snapshot, age, width, height - 1)
             lines += [[]] * (height - 1 - len(lines)) + [grid.cut([Styled("q to leave", "dim")], width)]
+            console.control(Control.home())
             screen.update(Text("\n").join(Text.assemble(*line) for line in lines))
             lifetime = math.inf if trouble else _lifetime(snapshot)
             heard = _gather(news, min(1 - (snapshot.status["now"] + age) % 1, max(lifetime - age, 0)))
