@@ -5,22 +5,19 @@ import heapq
 import itertools
 import math
 from collections import Counter, deque
-from functools import partial
+from operator import attrgetter
 
-from warlockd.agent.schedules import Execution, Note, Schedule
+from warlockd.agent.schedules import Execution, Schedule
 from warlockd.agent.shared import Shared
 from warlockd.agent.supervisor import Supervisor
 from warlockd.agent.tracking import Tracker
 from warlockd.errors import Unavailable
 from warlockd.host.loop import WallTimer
 from warlockd.model import Level, format_duration
-from warlockd.schedule import catchup, record
-from warlockd.schedule.catchup import Decision
+from warlockd.schedule import catchup
 from warlockd.schedule.entry import Entry
-from warlockd.store.records import Kind, ScheduleState
+from warlockd.store.records import ScheduleState, Task
 
-_CORRECTION = 3 * 3600
-"""A clock that goes back by more than this was wrong before. Debian's cron draws the same line."""
 _MOST_PER_TURN = 256
 
 
@@ -32,60 +29,59 @@ class Scheduler:
         self.schedules: dict[str, Schedule] = {}
         self.executions: dict[str, Execution] = {}
         self._removed: dict[str, Schedule] = {}
+        """Those that are still running, in case they come back, as when a file is deleted and written."""
         self._timeline: list[tuple[float, int, Schedule]] = []
         self._order = itertools.count()
         self._lines: dict[str, deque[Execution]] = {}
         self._alarm = WallTimer(shared.loop, self._fire)
+        self._cut_off: list[Task] = []
+        """What the last daemon died with. Only until the queue has recovered can it be told apart."""
+        with contextlib.suppress(Unavailable):
+            self._cut_off = shared.store.left_in_hand()
         shared.loop.step_listeners.append(self._follow_step)
 
     def start(self) -> None:
-        config, states = self.shared.config, {}
-        entries = self._configured()
-        with contextlib.suppress(Unavailable):
-            states = self.shared.store.schedule_states()
-            if not config.problems:
+        config, entries, states = self.shared.config, self._configured(), self._stored_states()
+        if not config.problems:
+            with contextlib.suppress(Unavailable):
                 self.shared.store.forget_schedules(list(states.keys() - entries.keys()))
         now = self.shared.now()
         for key, entry in entries.items():
-            schedule = self.schedules[key] = Schedule(self, entry, states.get(key) or ScheduleState(key))
-            self._aim(schedule, now)
+            schedule = self.schedules[key] = Schedule(self, entry, states.get(key) or ScheduleState(key), now)
             if entry.when.at_boot:
-                schedule.after(config.boot_delay + entry.offset, partial(self._boot, schedule))
+                schedule.boot(config.boot_delay)
+        self._remember_cut_off()
         for decision in self.tracker.start(self._tracked(), states, now):
-            self._follow(decision, self.schedules[decision.entry.key])
+            self.schedules[decision.entry.key].follow(decision)
         self._rebuild_timeline()
 
     def reload(self) -> str:
         """Takes up the config's schedules, leaving the unchanged ones alone. Returns what changed."""
-        now, old, self.schedules = self.shared.now(), self.schedules, {}
+        now, entries, old, self.schedules = self.shared.now(), self._configured(), self.schedules, {}
+        states = self._stored_states() if entries.keys() - old.keys() else {}
         changes: dict[str, list[str]] = {"added": [], "changed": [], "removed": []}
-        restarted = []
-        for key, entry in self._configured().items():
-            schedule, is_new = old.pop(key, None), False
+        retimed = []
+        for key, entry in entries.items():
+            schedule = old.pop(key, None)
+            if schedule is None or schedule.entry.when != entry.when:
+                retimed.append(key)
             if schedule is None:
-                is_new = True
-                schedule = self._removed.pop(key, None) or Schedule(self, entry, ScheduleState(key))
-            self.schedules[key], before = schedule, schedule.entry
-            if is_new or before != entry:
-                changes["added" if is_new else "changed"].append(entry.name)
-            if is_retimed := is_new or (before.when, before.offset) != (entry.when, entry.offset):
-                schedule.cancel_timer()
-                schedule.call_off_waiting()
-            schedule.entry = entry
-            if is_retimed:
-                schedule.known_since = now
-                self._aim(schedule, now)
-                restarted += [entry] if schedule.is_tracked else []
+                changes["added"].append(entry.name)
+                if schedule := self._removed.pop(key, None):
+                    schedule.aim(now)
+                else:
+                    schedule = Schedule(self, entry, states.get(key) or ScheduleState(key), now)
+            elif schedule.entry != entry:
+                changes["changed"].append(entry.name)
+            schedule.update(entry, now)
+            self.schedules[key] = schedule
         for schedule in old.values():
             changes["removed"].append(schedule.entry.name)
-            schedule.cancel_timer()
-            schedule.call_off_waiting()
-        # One that comes back, as when its file is deleted and written again, is still paused or running.
-        self._removed = {
-            key: each for key, each in (self._removed | old).items() if each.executions or each.state.paused
-        }
+            schedule.retire()
+        self._removed = {key: each for key, each in (self._removed | old).items() if each.executions}
         self._rebuild_timeline()
-        self.tracker.reload(self._tracked(), restarted)
+        self._rebuild_lines()
+        self.tracker.reload(self._tracked(), set(retimed), now)
         return "; ".join(f"{verb} {_abridge(names)}" for verb, names in changes.items() if names)
 
     def line_up(self, execution: Execution) -> None:
@@ -95,18 +91,16 @@ class Scheduler:
 
     def dispatch(self) -> None:
         """Gives slots to the executions that have waited longest. They start once that is on disk."""
-        if not self._lines or self.supervisor.is_stopping:
-            return
         has_room = self.supervisor.slots.has_room_for_schedule
-        with self.tracker.batch():
-            while queues := [queue for queue in self._lines if has_room(queue)]:
-                queue = min(queues, key=lambda queue: self._lines[queue][0].ready_at)
-                execution = self._lines[queue].popleft()
-                execution.is_lined_up = False
-                if not self._lines[queue]:
-                    del self._lines[queue]
-                if not execution.task.status.is_over:
-                    execution.schedule.begin(execution)
+        while not self.supervisor.is_stopping and (queues := list(filter(has_room, self._lines))):
+            queue = min(queues, key=lambda queue: self._lines[queue][0].ready_at)
+            execution = self._lines[queue].popleft()
+            execution.is_lined_up = False
+            if not self._lines[queue]:
+                del self._lines[queue]
+            if execution.schedule.may_begin(execution):
+                execution.schedule.begin(execution)
+        self.tracker.flush()
 
     def stop(self) -> None:
         """From now on an occurrence is missed, and left to catch-up."""
@@ -116,10 +110,9 @@ class Scheduler:
             schedule.cancel_timer()
 
     def close(self) -> None:
-        with self.tracker.batch():
-            for execution in list(self.executions.values()):
-                if execution.task.runs or execution.task.kind is Kind.MANUAL:
-                    execution.schedule.cancel(execution)
+        for execution in list(self.executions.values()):
+            if not execution.is_waiting_occurrence:
+                execution.schedule.cancel(execution)
         self.tracker.close()
 
     def _configured(self) -> dict[str, Entry]:
@@ -137,38 +130,31 @@ class Scheduler:
             self.shared.log.log(level, message)
         return entries
 
-    def _follow(self, decision: Decision, schedule: Schedule) -> None:
-        if decision.rule is catchup.Rule.ALREADY_HANDLED and decision.record["due"] > decision.due:
-            schedule.next_due = schedule.entry.when.next(
-                decision.record["due"]
-            )  # Its jitter has been raised.
-        if decision.run_at is not None and schedule.state.paused:
-            schedule.fall_due(decision.due, Kind.CATCHUP)  # Skipped now, so that resuming cannot run it.
-        elif decision.run_at is not None:
-            schedule.after(
-                decision.run_at - decision.now, partial(schedule.fall_due, decision.due, Kind.CATCHUP)
-            )
-            schedule.note = Note(decision.run_at, decision.due, "catchup", decision.reason)
-        elif decision.write or decision.record["status"] in record.INTERRUPTED:
-            is_new = decision.rule.value <= catchup.Rule.HISTORY_IN_FUTURE.value
-            schedule.note = Note(
-                decision.now, decision.due, "baseline" if is_new else "skip", decision.reason
-            )
+    def _stored_states(self) -> dict[str, ScheduleState]:
+        try:
+            return self.shared.store.schedule_states()
+        except Unavailable:  # The store has said what is wrong, and schedules run without it.
+            return {}
 
-    def _boot(self, schedule: Schedule) -> None:
-        schedule.fall_due(self.shared.now() - schedule.entry.offset)
+    def _remember_cut_off(self) -> None:
+        with contextlib.suppress(Unavailable):
+            while self._cut_off:
+                task = self.shared.store.get(self._cut_off.pop().id)
+                if task and task.status.is_over and (schedule := self.schedules.get(task.series or "")):
+                    schedule.remember(task)
+                    self.shared.store.record(schedule.state)
 
-    def _aim(self, schedule: Schedule, now: float) -> None:
-        after, last = now - schedule.entry.offset, schedule.last_due
-        if last is not None and (0 < last - after < _CORRECTION or not schedule.entry.when.recurs):
-            after = max(after, last)
-        schedule.next_due = schedule.entry.when.next(after)
+    def _rebuild_lines(self) -> None:
+        """An edit may have moved an execution to another queue."""
+        waiting, self._lines = list(itertools.chain(*self._lines.values())), {}
+        for execution in sorted(waiting, key=attrgetter("ready_at")):
+            self._lines.setdefault(execution.task.queue, deque()).append(execution)
 
     def _rebuild_timeline(self) -> None:
         self._timeline = [
-            (schedule.next_due + schedule.entry.offset, next(self._order), schedule)
+            (start, next(self._order), schedule)
             for schedule in self.schedules.values()
-            if schedule.next_due is not None and not self.supervisor.is_stopping
+            if (start := schedule.next_regular_start) is not None and not self.supervisor.is_stopping
         ]
         heapq.heapify(self._timeline)
         self._set_alarm()
@@ -178,33 +164,14 @@ class Scheduler:
 
     def _fire(self) -> None:
         now = self.shared.now()
-        with self.tracker.batch():
-            for _ in range(_MOST_PER_TURN):
-                if not self._timeline or self._timeline[0][0] > now:
-                    break
-                self._fire_one(heapq.heappop(self._timeline)[2], now)
+        for _ in range(_MOST_PER_TURN):
+            if not self._timeline or self._timeline[0][0] > now:
+                break
+            schedule = heapq.heappop(self._timeline)[2]
+            schedule.fire(now)
+            if (start := schedule.next_regular_start) is not None:
+                heapq.heappush(self._timeline, (start, next(self._order), schedule))
         self._set_alarm()
-
-    def _fire_one(self, schedule: Schedule, now: float) -> None:
-        when, offset, due = schedule.entry.when, schedule.entry.offset, schedule.next_due
-        assert due is not None
-        following = when.next(due)
-        if following is not None and following + offset <= now:
-            # After a suspend or a step of the clock, only the latest overdue occurrence runs.
-            due = max(following, when.previous(now - offset) or due)
-            following = when.next(due)
-        schedule.next_due = following
-        if following is not None:
-            heapq.heappush(self._timeline, (following + offset, next(self._order), schedule))
-        if not self._has_run(schedule, due):
-            schedule.fall_due(due)
-
-    def _has_run(self, schedule: Schedule, due: float) -> bool:
-        """It can have, if the clock has been set back since."""
-        try:
-            return self.shared.store.has_occurrence(schedule.state.key, due)
-        except Unavailable:
-            return False
 
     def _follow_step(self, seconds: float) -> None:
         direction = "back" if seconds < 0 else "forward"
@@ -214,8 +181,8 @@ class Scheduler:
         if seconds < 0:
             now = self.shared.now()
             for schedule in self.schedules.values():
-                if schedule.next_due is None or schedule.next_due + schedule.entry.offset > now:
-                    self._aim(schedule, now)
+                if (schedule.next_regular_start or math.inf) > now:
+                    schedule.aim(now)
             self._rebuild_timeline()
 
 

@@ -9,18 +9,6 @@ from warlockd.schedule.entry import Entry
 from warlockd.schedule.record import BASELINE, INTERRUPTED, SKIPPED, Record
 from warlockd.schedule.zones import format_time
 
-__all__ = [
-    "DISABLED_MESSAGE",
-    "Decision",
-    "Rule",
-    "decide",
-    "decide_all",
-    "format_time",
-    "running_message",
-    "scheduled_message",
-    "tracked",
-]
-
 Message = tuple[Level, str]
 
 DISABLED_MESSAGE = "Schedule catch-up is disabled because the schedule history is unavailable."
@@ -109,6 +97,10 @@ def running_message(entry: Entry, due: float) -> str:
     return f"Running the catch-up of schedule '{printable(entry.name)}', missed at {missed}"
 
 
+def too_old_reason(entry: Entry) -> str:
+    return f"it is older than the catch-up window of {entry.catchup.max_age:.15g} seconds"
+
+
 def scheduled_message(count: int) -> str:
     return f"Scheduled {count} catch-up executions"
 
@@ -131,9 +123,18 @@ class Decision:
         return self.start if self.rule is Rule.CATCH_UP else None
 
     @property
+    def is_new_baseline(self) -> bool:
+        return self.rule in _NEW_BASELINE
+
+    @property
+    def was_interrupted(self) -> bool:
+        """Whether the most recent occurrence began, and was cut off."""
+        return self._follows_interruption and self.record["due"] == self.due
+
+    @property
     def write(self) -> str | None:
         """The status to record for `due`, if the history has to change."""
-        if self.rule in _NEW_BASELINE or (self.rule is Rule.OPTED_OUT and self.record["due"] < self.due):
+        if self.is_new_baseline or (self.rule is Rule.OPTED_OUT and self.record["due"] < self.due):
             return BASELINE
         return SKIPPED if self.rule in _SKIPS else None
 
@@ -152,8 +153,7 @@ class Decision:
     @property
     def reason(self) -> str:
         """Why, for a reader who already knows the schedule and the due time: a clause in lower case."""
-        policy = self.entry.catchup
-        lost = "interrupted" if self._follows_interruption and self.record["due"] == self.due else "missed"
+        lost = "interrupted" if self.was_interrupted else "missed"
         match self.rule:
             case Rule.NO_HISTORY:
                 return "it has no history yet, so only a baseline is recorded"
@@ -163,18 +163,18 @@ class Decision:
                 return "its history is in the future, so only a new baseline is recorded"
             case Rule.OPTED_OUT:
                 return "it has opted out of catch-up"
-            case Rule.ALREADY_HANDLED if lost == "interrupted":
+            case Rule.ALREADY_HANDLED if self.was_interrupted:
                 return "it was interrupted, and rerun_interrupted is off"
             case Rule.ALREADY_HANDLED:
                 return f"its latest occurrence is already recorded as {self.record['status']}"
             case Rule.CATCH_UP:
                 return f"{lost} {format_duration(self.now - self.due)} before the daemon's start"
             case Rule.TOO_OLD:
-                return f"it is older than the catch-up window of {policy.max_age:.15g} seconds"
+                return too_old_reason(self.entry)
             case Rule.NEXT_IS_FIRST:
                 return "the next scheduled execution is due first"
             case Rule.WITHIN_BUFFER:
-                buffer = f"{policy.buffer:.15g} seconds"
+                buffer = f"{self.entry.catchup.buffer:.15g} seconds"
                 return f"the next scheduled execution is within the catch-up buffer of {buffer}"
 
     @property

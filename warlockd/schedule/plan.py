@@ -112,7 +112,7 @@ def _outlooks(
                 after = max(after, decision.record["due"])
         elif entry.when.at_boot:
             boot = now + policy.boot_delay
-            event = Event(boot, boot, entry, "run", entry.when.describe())
+            event = Event(boot + entry.offset, boot, entry, "run", entry.when.describe())
         elif (
             down_since is not None and (due := entry.when.previous(after)) and due > down_since - entry.offset
         ):

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from warlockd.schedule.entry import Entry
+from warlockd.model import MAIN_APP
+from warlockd.schedule.entry import Entry, history_key
 
 Record = dict[str, Any]
 """`tag, action, when, timezone, due, started, finished, status, exit_code, catchup`."""
@@ -48,6 +49,13 @@ def finished(earlier: Record | None, status: str, exit_code: int | None, now: fl
 
 def name_of(record: Record) -> str:
     return str(record["tag"] or record["action"])
+
+
+def app_of(key: str, record: Record) -> str | None:
+    """None where it cannot be told, since only a tag carries the app's name."""
+    if record["tag"] is None:
+        return None
+    return MAIN_APP if key == history_key(f"tag:{record['tag']}") else str(record["tag"]).partition("/")[0]
 
 
 def _tidy(timestamp: float) -> float:

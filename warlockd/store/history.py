@@ -115,6 +115,13 @@ class History:
         self._changed(gone)
         return len(gone)
 
+    def clear(self) -> int:
+        """Removes every record without a word, and returns how many went."""
+        gone = list(self._texts) if self._may_write() else []
+        self._texts = {}
+        self._changed(gone)
+        return len(gone)
+
     def compact(self) -> bool:
         """Gives unused space back to the file system."""
         if not self._may_write() or not self.flush() or self._writer is None:

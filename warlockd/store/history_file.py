@@ -83,8 +83,6 @@ class Writer:
 
     def write(self, changes: Mapping[str, str | None]) -> None:
         """Stores records, and deletes those that are None, in one synced transaction."""
-        rows = [(key, text, _checksum(key, text)) for key, text in changes.items() if text is not None]
-        gone = [(key,) for key, text in changes.items() if text is None]
         with _classified(), self._db as db:
             # Under a rollback journal, only EXTRA syncs the commit itself: the journal's removal.
             db.execute("PRAGMA synchronous = EXTRA")
@@ -94,6 +92,8 @@ class Writer:
                 db.execute(_SCHEMA)
             # Always a write, so that storing no changes proves that the file can be written.
             db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+            rows = [(key, text, _checksum(key, text)) for key, text in changes.items() if text is not None]
+            gone = [(key,) for key, text in changes.items() if text is None]
             db.executemany("INSERT OR REPLACE INTO history VALUES (?, ?, ?)", sorted(rows))
             db.executemany("DELETE FROM history WHERE key = ?", gone)
         self.is_new = False

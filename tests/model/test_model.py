@@ -1,0 +1,18 @@
+"""For a longer search: WARLOCKD_MODEL_EXAMPLES=500 pytest tests/model"""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.daemon import APP, SUPPORT
+
+EXAMPLES = int(os.environ.get("WARLOCKD_MODEL_EXAMPLES", "12"))
+
+
+@pytest.mark.timeout(10 * EXAMPLES)
+def test_the_daemon_keeps_to_the_rules_whatever_happens_to_it(tmp_path):
+    environment = {**os.environ, "PYTHONPATH": f"{SUPPORT.parents[1]}:{APP}"}
+    argv = [sys.executable, "-m", "tests.model.machine", str(EXAMPLES)]
+    assert subprocess.run(argv, env=environment, cwd=tmp_path).returncode == 0
