@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.clients import Relay
 from tests.support.waiting import PATIENCE, until
-from warlockd import Client, Unavailable, protocol
+from warlockd import Client, Command, Unavailable, protocol
 from warlockd.client import wire
 
 
@@ -99,6 +99,17 @@ def test_calls_and_streams_ride_out_a_restart(new_client, daemon):
         assert listening.result().name == "task.started"
     # Its connection has gone stale, and even a request that is sent only once gets through.
     assert idle.request("ping")["pid"] == daemon.pid
+
+
+def test_follow_repeats_nothing_after_a_reconnection(new_client, relay, shared, tmp_path):
+    task_id = shared.client.exec(
+        Command(f"echo one; until [ -e {tmp_path}/go ]; do sleep 0.01; done; echo two")
+    )
+    output = new_client(relay.path).follow(task_id)
+    assert output.next(PATIENCE) == "one\n"
+    relay.losses = 1
+    (tmp_path / "go").touch()
+    assert (list(output), relay.connections) == (["two\n"], 2)
 
 
 def test_a_stale_connection_is_not_taken_for_a_lost_answer(running):

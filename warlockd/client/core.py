@@ -1,5 +1,6 @@
 """Every call that a client can make, as a description with no I/O in it. Both clients are built on this."""
 
+import io
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,6 +16,8 @@ from warlockd.model import parse_duration
 from warlockd.protocol import new_ids
 
 Duration = float | timedelta
+
+_MOST_REMEMBERED = 2**20
 
 
 class Options(TypedDict, total=False):
@@ -218,13 +221,14 @@ def subscribe(pattern: str) -> Feed[Event]:
 
 
 def follow(task_id: str) -> Feed[str]:
-    seen = 0
+    seen = io.StringIO()
 
     def read(item: Json, is_first: bool) -> str | None:
-        nonlocal seen
-        # After a reconnection the daemon starts again from the beginning.
-        text: str = item["output"][seen if is_first else 0 :]
-        seen += len(text)
+        text: str = item["output"]
+        if is_first:  # After a reconnection the daemon starts again, from the beginning of the latest run.
+            text = "" if seen.getvalue().endswith(text) else text.removeprefix(seen.getvalue())
+        if seen.tell() < _MOST_REMEMBERED:
+            seen.write(text)
         return text or None
 
     return Feed("follow", {"id": task_id}, read)

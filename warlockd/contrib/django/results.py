@@ -1,0 +1,127 @@
+"""Between what the daemon stores and Django's tasks, results and errors."""
+
+import re
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any, TypedDict
+
+from django.conf import settings
+from django.tasks import Task, TaskResult, TaskResultStatus, task_backends
+from django.tasks.base import TaskError
+from django.utils import timezone
+from django.utils.module_loading import import_string
+
+from warlockd.client.results import Run
+from warlockd.model import Status
+
+ACTION = "warlockd.contrib.django:run."
+"""Followed by the task's dotted path, so that the log and the command line say which task it is."""
+
+_NOTE = "Exception class: "
+_STAND_INS = {
+    Status.TIMEOUT: "builtins.TimeoutError",
+    Status.CANCELLED: "concurrent.futures.CancelledError",
+    Status.INTERRUPTED: "builtins.InterruptedError",
+}
+
+
+class Ticket(TypedDict):
+    """An enqueued task, less its path and arguments. It travels as the action's first param."""
+
+    backend: str
+    priority: int
+    queue_name: str
+    takes_context: bool
+    run_after: float | None
+    enqueued_at: float
+
+
+def write_ticket(task: Task, backend: str) -> Ticket:
+    return Ticket(
+        backend=backend,
+        priority=int(task.priority),
+        queue_name=task.queue_name,
+        takes_context=task.takes_context,
+        run_after=None if task.run_after is None else _timestamp(task.run_after),
+        enqueued_at=datetime.now(UTC).timestamp(),
+    )
+
+
+def find_task(path: str, ticket: Ticket) -> Task:
+    found = import_string(path)
+    details = {
+        "backend": ticket["backend"],
+        "priority": ticket["priority"],
+        "queue_name": ticket["queue_name"],
+        "takes_context": ticket["takes_context"],
+        "run_after": site_time(ticket["run_after"]),
+    }
+    if isinstance(found, Task):
+        return replace(found, **details)
+    return task_backends[ticket["backend"]].task_class(func=found, **details)  # `name = task(function)`
+
+
+def new_result(task: Task, task_id: str, ticket: Ticket, args: Any, kwargs: Any) -> TaskResult:
+    return TaskResult(
+        task=task,
+        id=task_id,
+        status=TaskResultStatus.READY,
+        enqueued_at=site_time(ticket["enqueued_at"]),
+        started_at=None,
+        last_attempted_at=None,
+        finished_at=None,
+        args=args,
+        kwargs=kwargs,
+        backend=ticket["backend"],
+        errors=[],
+        worker_ids=[],
+    )
+
+
+def update(result: TaskResult, **values: object) -> None:
+    """A result is frozen to all but its backend."""
+    for name, value in values.items():
+        object.__setattr__(result, name, value)
+
+
+def add_attempt(result: TaskResult, started: datetime) -> None:
+    """Each attempt has a process of its own, which is what Django calls a worker."""
+    result.worker_ids.append(f"{result.id}.{result.attempts + 1}")
+    time = site_time(started.timestamp())
+    update(result, started_at=result.started_at or time, last_attempted_at=time)
+
+
+def add_runs(result: TaskResult, newest_first: list[Run]) -> None:
+    for run in reversed(newest_first):
+        add_attempt(result, run.started)
+        if run.status is not Status.COMPLETE:
+            result.errors.append(read_error(run.status, run.error))
+
+
+def class_path(error: BaseException) -> str:
+    return f"{type(error).__module__}.{type(error).__qualname__}"
+
+
+def label(error: BaseException, path: str) -> None:
+    """The daemon keeps a failure as text, and a traceback alone does not say its class for certain."""
+    error.add_note(_NOTE + path)
+
+
+def read_error(status: Status, text: str | None) -> TaskError:
+    text = text or f"the task was {status}"
+    paths = re.findall(rf"^[ |]*{_NOTE}(\S+)", text, re.MULTILINE) if status is Status.ERROR else []
+    path = paths[-1] if paths else _STAND_INS.get(status, "builtins.ChildProcessError")
+    return TaskError(exception_class_path=path, traceback=text)
+
+
+def site_time(timestamp: float | None) -> datetime | None:
+    """Aware or naive, as the site's own times are."""
+    if timestamp is None:
+        return None
+    time = datetime.fromtimestamp(timestamp, UTC)
+    return time if settings.USE_TZ else timezone.make_naive(time, timezone.get_default_timezone())
+
+
+def _timestamp(time: datetime) -> float:
+    aware = timezone.make_aware(time, timezone.get_default_timezone()) if timezone.is_naive(time) else time
+    return aware.timestamp()

@@ -1,0 +1,88 @@
+"""Inside a run: setting Django up, calling the task, and sending the signals."""
+
+import contextlib
+import json
+import traceback
+from datetime import UTC, datetime
+from typing import Any
+
+import django
+from django.apps import apps
+from django.db import connections
+from django.tasks import TaskContext, TaskResult, TaskResultStatus
+from django.tasks.base import TaskError
+from django.tasks.signals import task_finished, task_started
+from django.utils import timezone
+from django.utils.json import normalize_json
+
+import warlockd
+from warlockd.contrib.django import results
+from warlockd.contrib.django.results import Ticket
+from warlockd.errors import WarlockdError
+
+
+class _Path:
+    """`run.shop.tasks.send` is a callable that runs the Django task `shop.tasks.send`."""
+
+    def __init__(self, *names: str) -> None:
+        self.__names = names
+
+    def __getattr__(self, name: str) -> "_Path":
+        if name.startswith("__") and name.endswith("__"):
+            raise AttributeError(name)
+        return _Path(*self.__names, name)
+
+    def __call__(self, ticket: Ticket, /, *args: Any, **kwargs: Any) -> object:
+        try:
+            if not apps.ready:  # Or else `app.preload` or `app.bootstrap` has seen to it.
+                django.setup()
+            return _attempt(_begin(".".join(self.__names), ticket, args, kwargs))
+        except SystemExit as leave:
+            error = RuntimeError(f"the task called exit({leave.code!r}), which Django counts as a failure")
+            results.label(error, results.class_path(leave))
+            raise error from leave
+        except BaseException as error:
+            results.label(error, results.class_path(error))
+            raise
+        finally:
+            if apps.ready:
+                connections.close_all()
+
+
+run = _Path()
+
+
+def _begin(path: str, ticket: Ticket, args: Any, kwargs: Any) -> TaskResult:
+    this_run = warlockd.current()
+    task = results.find_task(path, ticket)
+    result = results.new_result(task, this_run.task_id, ticket, args, kwargs)
+    if this_run.attempt > 1:
+        with contextlib.suppress(WarlockdError), warlockd.Client() as client:
+            results.add_runs(result, client.runs(result.id, limit=this_run.attempt - 1))
+    # An app's user may be barred from the socket. The count of attempts is right even then.
+    while result.attempts < this_run.attempt - 1:
+        results.add_attempt(result, this_run.due)
+    results.add_attempt(result, datetime.now(UTC))
+    results.update(result, status=TaskResultStatus.RUNNING)
+    return result
+
+
+def _attempt(result: TaskResult) -> object:
+    task = result.task
+    sender = type(task.get_backend())
+    context = [TaskContext(task_result=result)] if task.takes_context else []
+    task_started.send(sender, task_result=result)
+    try:
+        value = normalize_json(task.call(*context, *result.args, **result.kwargs))
+        json.dumps(value, allow_nan=False)  # Django lets through what could not be stored.
+    except BaseException as error:
+        text = "".join(traceback.format_exception(error))
+        result.errors.append(TaskError(exception_class_path=results.class_path(error), traceback=text))
+        results.update(result, status=TaskResultStatus.FAILED, finished_at=timezone.now())
+        task_finished.send_robust(sender, task_result=result)  # Here, where receivers can see the exception.
+        raise
+    results.update(
+        result, status=TaskResultStatus.SUCCESSFUL, finished_at=timezone.now(), _return_value=value
+    )
+    task_finished.send_robust(sender, task_result=result)  # A faulty receiver must not cause a rerun.
+    return value
