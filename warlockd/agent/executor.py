@@ -18,6 +18,7 @@ _SPARES = 1
 _IDLE_SECONDS = 600
 _MOST_IDLE = 16
 _RETRY_SECONDS = 1.0
+_SLOWEST_START = 60
 
 
 class Executor:
@@ -53,12 +54,14 @@ class Executor:
         """At the end of a turn, when no start is waiting on us: forks spares and dismisses templates."""
         while self._needy:
             template = next(iter(self._needy))
-            self._tend(template)
-            del self._needy[template]
+            try:
+                self._tend(template)
+            finally:
+                del self._needy[template]
 
     def retire_all(self) -> None:
         """Each template ends once its runs have."""
-        for template in self._current.values():
+        for template in {*self._current.values(), *self._by_pid.values()}:
             template.is_retired = True
             self.attend(template)
 
@@ -82,10 +85,16 @@ class Executor:
     def _place(self, run: LiveRun) -> None:
         habitat = run.order.habitat
         template = self._current.get(habitat)
-        if template is None or template.is_retired:
+        if template is None or template.is_retired or self._is_hanging(template):
             template = self._current[habitat] = Template(self, habitat)
         run.template = template
         template.accept(run)
+
+    def _is_hanging(self, template: Template) -> bool:
+        """In its preload, say. Later runs get another, since the code may have been mended."""
+        if template.is_ready or not template.pid:
+            return False
+        return self.loop.clock.monotonic() - template.spawned_at > _SLOWEST_START
 
     def _tend(self, template: Template) -> None:
         if template.is_retired and template.is_ready:
@@ -106,16 +115,16 @@ class Executor:
                 self._by_pid[template.pid] = template
         if template.is_idle:
             self._idle_since[template] = self.loop.clock.monotonic()
-            self._idle_timer.set(0) if len(self._idle_since) > _MOST_IDLE else self._idle_timer.ensure(
-                _IDLE_SECONDS
-            )
+            if len(self._idle_since) > _MOST_IDLE:
+                self._idle_timer.set(0)
+            else:
+                self._idle_timer.ensure(_IDLE_SECONDS)
 
     def _dismiss(self, template: Template) -> None:
         template.is_retired = True
         if self._current.get(template.habitat) is template:
             del self._current[template.habitat]
         template.dismiss()
-        template.signal(signal.SIGKILL)
 
     def _retire_idle(self) -> None:
         now = self.loop.clock.monotonic()
@@ -137,6 +146,8 @@ class Executor:
         self._full_cgroups = [cgroup for cgroup in self._full_cgroups if not cgroup.remove()]
         if self._full_cgroups:
             self._retry_timer.set(_RETRY_SECONDS)
+        if self._is_sweeping:
+            self._sweep()
 
     def _reap(self) -> None:
         while orphans.has_children():
@@ -150,10 +161,10 @@ class Executor:
             self._sweep()
 
     def _bury(self, template: Template, code: int) -> None:
-        was_in_use = not template.is_idle or not template.is_ready
+        ended_its_own = code == 0 and template.is_ready and template.is_idle
         template.buried()
         self.attend(template)
-        if was_in_use:
+        if not ended_its_own:
             self._sweep()  # What was below it is ours now.
         fate = f"its template {'was ' * (code < 0)}{describe_exit(code)}"
         if not template.is_ready:
@@ -162,4 +173,8 @@ class Executor:
             run.lose_template(fate)
 
     def _sweep(self) -> None:
-        self._is_sweeping = bool(orphans.kill_children(spared=self._by_pid.keys() | self._inherited))
+        try:
+            self._is_sweeping = bool(orphans.kill_children(spared=self._by_pid.keys() | self._inherited))
+        except OSError:  # There is no descriptor left to look with.
+            self._is_sweeping = True
+            self._retry_timer.ensure(_RETRY_SECONDS)

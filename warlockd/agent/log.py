@@ -80,9 +80,11 @@ class Log:
             dropped, self._dropped = self._dropped, 0
             self.log(Level.WARN, f"Dropped {dropped} lines while nothing was reading the log")
             self._sink.flush()
-        if self._is_watched != bool(self._sink.held):
-            self._is_watched = not self._is_watched
-            self._loop.watch(self._sink.fd, None, self.flush) if self._is_watched else self._unwatch()
+        if not self._sink.held:
+            self._unwatch()
+        elif not self._is_watched:
+            self._loop.watch(self._sink.fd, None, self.flush)
+            self._is_watched = True
 
     def close(self) -> None:
         self._sink.drain(_PATIENCE)

@@ -18,11 +18,7 @@ _NOUNS = {Kind.TASK: "Task", Kind.INTERVAL: "Interval", Kind.HANDLER: "Error han
 class Narrator:
     def __init__(self, log: Log, task: Task, work: Work | None = None) -> None:
         name = qualified(task) or task.action
-        if (
-            not task.tag
-            and task.kind in (Kind.TASK, Kind.INTERVAL)
-            and (not work or "command" in work.action)
-        ):
+        if not task.tag and not task.kind.is_scheduled and (not work or "command" in work.action):
             name = next(iter(name.split()), "").partition("=")[0]  # The rest of a command is its arguments.
         name = printable(name[:200])
         self.speaker = f"{task.id} {name[:40]}"

@@ -16,15 +16,13 @@ from warlockd.agent import reports
 from warlockd.agent.log import Log
 from warlockd.agent.orders import Order
 from warlockd.agent.output import Output
+from warlockd.agent.templates import GRACE as GRACE
 from warlockd.agent.templates import Runner, Template
 from warlockd.agent.verdict import Outcome, explain_failure
 from warlockd.host.loop import Loop, Timer
 from warlockd.model import Level, Status, format_duration
 from warlockd.protocol import MAX_MESSAGE
 from warlockd.runner.context import OWN_EVENTS
-
-GRACE = 5.0
-"""Seconds from SIGTERM to SIGKILL."""
 
 _MOST_FALSE_STARTS = 5
 _encode = msgspec.json.Encoder().encode
@@ -72,6 +70,8 @@ class LiveRun:
     def begin(self, runner: Runner) -> None:
         assert self.template
         self._runner = runner
+        if self._sentence:
+            return  # It was stopped in this very turn, and the kill is on its way.
         # A template that is younger than this run has today's code, however often the files change.
         verify = self.template.spawned_at <= self._ordered_at
         self._unsent = memoryview(_encode({**self.order.job, "verify": verify}) + b"\n")
@@ -80,9 +80,11 @@ class LiveRun:
 
     def stop(self, status: Status, reason: str) -> None:
         """SIGTERM now, and SIGKILL after the grace period."""
-        if self._end or self._sentence:
+        if self._sentence or (self._end and not self._never_began):
             return
         self._sentence = status, reason
+        if self._end:
+            return
         self._escalation.set(GRACE if self._runner else 0)
         if self._runner:
             self._runner.signal(signal.SIGTERM)
@@ -117,6 +119,7 @@ class LiveRun:
         """Its template has died, and no word will come from there."""
         if self._runner:
             self._runner.signal(signal.SIGKILL)
+            self._never_began = self._never_began or self._runner.has_unread()
             self._listen()
         elif self.template and self.template.is_ready:
             self._never_began = True
@@ -161,7 +164,7 @@ class LiveRun:
         if b"\n" in data:
             *lines, rest = bytes(self._heard).split(b"\n")
             self._heard = bytearray(rest)
-            for line in lines:
+            for line in filter(None, lines):
                 self._hear(line)
         elif len(self._heard) > MAX_MESSAGE + 1024:
             self._heard.clear()
@@ -200,7 +203,9 @@ class LiveRun:
         self._kill()
 
     def _kill(self) -> None:
+        assert self.template
         if not self._runner:
+            self.template.signal(signal.SIGCONT)  # If it was stopped, the next run should not wait too.
             self._conclude()
             return
         self._runner.signal(signal.SIGKILL)
@@ -235,6 +240,7 @@ class LiveRun:
     def _start_again(self) -> None:
         self._false_starts += 1
         self._end, self._never_began, self._is_alone = None, False, False
+        self._heard.clear()
         self._escalation.callback = self._kill
         if self.order.timeout:
             self._timeout.ensure(self.order.timeout)

@@ -125,6 +125,8 @@ class Supervisor:
     def _launch(self, running: Running) -> None:
         shared, task = self._shared, running.task
         try:
+            if task.cancelling:
+                raise WarlockdError("it was cancelled")
             if not running.work.action:
                 raise WarlockdError("its record in the task store is damaged")
             order = draw_up(task, running.work, shared.config, shared.access)

@@ -1,10 +1,12 @@
 """The daemon's end of a template: asking it for runners, and hearing of their exits."""
 
 import contextlib
+import fcntl
 import os
 import signal
 import socket
 import struct
+import termios
 from collections import deque
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Protocol
@@ -17,13 +19,16 @@ from warlockd.agent.log import Log, fields_for
 from warlockd.agent.orders import Habitat
 from warlockd.agent.output import Output
 from warlockd.host.cgroups import Cgroup, CgroupTree
-from warlockd.host.loop import Loop
+from warlockd.host.loop import Loop, Timer
 from warlockd.host.processes import PinnedProcess, spawn
 from warlockd.model import Level
 from warlockd.protocol import MAX_MESSAGE
 
 if TYPE_CHECKING:
     from warlockd.agent.runs import LiveRun
+
+GRACE = 5.0
+"""Seconds from asking a process to end until SIGKILL."""
 
 _PACKAGE = os.path.dirname(warlockd.__file__)
 
@@ -54,6 +59,10 @@ class Runner:
         if self.process:
             self.process.signal_group(number)
 
+    def has_unread(self) -> bool:
+        """Whether some of its job is still in the channel."""
+        return any(fcntl.ioctl(self.channel, termios.TIOCOUTQ, bytes(4)))
+
 
 class Template:
     def __init__(self, owner: Owner, habitat: Habitat) -> None:
@@ -70,6 +79,9 @@ class Template:
         self._ordered: deque[Runner] = deque()
         self._spares: deque[Runner] = deque()
         self._runners: dict[int, Runner] = {}
+        self._sweeps: deque[int] = deque()
+        self._keeps_spares = True
+        self._last_call = Timer(owner.loop, lambda: self.signal(signal.SIGKILL))
 
     @property
     def runs(self) -> "list[LiveRun]":
@@ -85,6 +97,7 @@ class Template:
 
     def accept(self, run: "LiveRun") -> None:
         self.waiting.append(run)
+        self._keeps_spares = True
         self._hand_over()
 
     def withdraw(self, run: "LiveRun") -> None:
@@ -96,15 +109,14 @@ class Template:
         if self.pid is None:
             self._spawn()
         # Few at a time, since the channel's buffer is small and a template that is stuck reads nothing.
-        wanted = min(len(self.waiting) + spares - len(self._spares), 16)
+        wanted = min(len(self.waiting) + (spares if self._keeps_spares else 0) - len(self._spares), 16)
         while self.is_ready and self._channel and len(self._ordered) < wanted:
             self._order_fork(self._channel)
 
     def sweep(self, pid: int) -> None:
         """Has what a runner left behind killed. The run hears when it is all gone."""
-        if self._channel:
-            with contextlib.suppress(OSError):
-                self._channel.send(b"sweep %d" % pid)
+        self._sweeps.append(pid)
+        self._order_sweeps()
 
     def release(self, runner: Runner) -> None:
         """Lets go of a runner. One that is still waiting for a job then exits."""
@@ -122,7 +134,10 @@ class Template:
             os.kill(self.pid, number)  # It is our child and unreaped, so the pid is still its own.
 
     def dismiss(self) -> None:
-        """Closes its channel, and those of its spares."""
+        """Closes its channel and those of its spares, at which it ends them and exits."""
+        if self.pid:
+            self.signal(signal.SIGCONT if self.is_ready else signal.SIGKILL)
+            self._last_call.ensure(GRACE)
         if self._channel:
             self._owner.loop.unwatch(self._channel.fileno())
             self._channel.close()
@@ -135,6 +150,7 @@ class Template:
         self.pid, self.is_retired = 0, True
         self._listen()
         self.dismiss()
+        self._last_call.cancel()
         self._output.detach()
         if self._output_fd is not None:
             os.close(self._output_fd)
@@ -182,6 +198,12 @@ class Template:
             ours.pop_all()
         self._ordered.append(Runner(channel.detach(), output))
 
+    def _order_sweeps(self) -> None:
+        with contextlib.suppress(OSError):  # If the channel is full, the rest go as answers come.
+            while self._channel and self._sweeps:
+                self._channel.send(b"sweep %d" % self._sweeps[0])
+                self._sweeps.popleft()
+
     def _connect(
         self, kind: int, ours: contextlib.ExitStack, theirs: contextlib.ExitStack
     ) -> tuple[socket.socket, int, tuple[int, int]]:
@@ -206,21 +228,25 @@ class Template:
             if not self._channel:
                 return
             try:
-                if not (message := self._channel.recv(16384)):
-                    raise EOFError
-                self._hear(reports.decode(reports.FROM_TEMPLATE, message))
+                message = self._channel.recv(16384)
+                report = reports.decode(reports.FROM_TEMPLATE, message) if message else None
             except BlockingIOError:
                 return
             except ConnectionResetError:
                 continue  # It died with orders unread. What it had reported comes next.
-            except EOFError:
-                # A template that is on its way out must be left to give its own exit status.
-                self.is_retired = True
-                self._owner.loop.unwatch(self._channel.fileno())
-                return
             except ValueError as error:
                 self._owner.log.log(Level.ERROR, f"Killing the template of {self.habitat}: {error}")
                 self.signal(signal.SIGKILL)
+                report = None
+            if report is None:
+                # One that is on its way out is left time to give its own exit status.
+                self.is_retired = True
+                self._owner.loop.unwatch(self._channel.fileno())
+                self._owner.attend(self)
+                self._last_call.ensure(GRACE)
+                return
+            self._hear(report)
+            self._order_sweeps()
 
     def _hear(self, report: object) -> None:
         match report:
@@ -241,6 +267,7 @@ class Template:
                 if runner.run:
                     runner.run.exited(report)
                 else:
+                    self._keeps_spares = False  # Or spares that die at birth would be forked without end.
                     self._spares.remove(runner)
                     self.release(runner)
             case reports.Swept(pid, count) if (runner := self._runners.get(pid)) and runner.run:
@@ -254,6 +281,7 @@ class Template:
                 runner.cgroup = self._owner.cgroups.enclose(pid)
         except OSError as error:
             self.release(runner)
+            self._keeps_spares = False
             if not self.is_retired:
                 self._owner.postpone(self, error.strerror or error)
         else:

@@ -35,7 +35,7 @@ def explain_failure(end: Exited, raised: Raised | None, rlimits: Mapping[str, in
     death = -end.code if end.code < 0 else end.code - 128
     suspects = raised.suspects if raised else _LIMITS_BY_SIGNAL.get(death, [])
     # With one value for both limits, the kernel sends SIGKILL and no SIGXCPU. It counts in coarser ticks.
-    if death == signal.SIGKILL and "cpu" in rlimits and (end.cpu or 0) >= 0.9 * rlimits["cpu"]:
+    if death == signal.SIGKILL and "cpu" in rlimits and (end.cpu or 0) >= 0.9 * rlimits["cpu"] - 0.3:
         suspects = ["cpu"]
     if hit := {name: rlimits[name] for name in suspects if name in rlimits}:
         return f"{cause}: it reached the limit {_name_limits(hit)}"

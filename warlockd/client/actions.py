@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
@@ -11,27 +12,30 @@ from warlockd.model import Command
 ActionLike = str | Sequence[Any] | Command | Callable[..., Any]
 
 
-def encode_action(action: ActionLike) -> object:
-    """The daemon judges names and commands, so that every language's client gets the same answer."""
+def encode_action(action: ActionLike, *, steady: bool = False) -> object:
+    """The daemon judges names and commands, so that every language's client gets the same answer.
+
+    With `steady`, which is slower, a function sent by value comes out the same in every process.
+    """
     match action:
         case Command():
             return {"command": action.command}
         case [type() as owner, str(method)]:
-            return _encode_method(owner, method)
+            return _encode_method(owner, method, steady)
         case str() | list() | tuple():
             return action
         case _ if callable(action):
-            return _importable_name(action) or _by_value(action)
+            return _importable_name(action) or _by_value(_with_instance(action), steady)
     raise InvalidTask(f"{action!r:.100} is not an action: pass a function, its name, or a Command")
 
 
-def _encode_method(owner: type, method: str) -> object:
+def _encode_method(owner: type, method: str, steady: bool) -> object:
     if not callable(getattr(owner, method, None)):
         raise InvalidTask(f"{owner.__qualname__} has no method {method!r}")
     if name := _importable_name(owner):
         return f"{name}.{method}"
     found = getattr(owner, method)
-    return _by_value(_as_call_on_instance(owner, found) or found)
+    return _by_value(_as_call_on_instance(owner, found) or found, steady)
 
 
 def _importable_name(target: Any) -> str | None:
@@ -42,18 +46,32 @@ def _importable_name(target: Any) -> str | None:
         return None
     if getattr(module, "__spec__", None) is None:
         return None
-    found: object = module
-    for name in path.split("."):
-        found = getattr(found, name, None)
+    found = _look_up(module, path)
     is_same = found is target or (isinstance(target, MethodType | BuiltinFunctionType) and found == target)
     return f"{module.__name__}:{path}" if is_same else None
+
+
+def _look_up(found: object, path: str) -> object:
+    for name in path.split("."):
+        found = getattr(found, name, None)
+    return found
+
+
+def _with_instance(function: Any) -> Any:
+    """What to send for a callable, which may be an instance method that was taken from its class."""
+    if not isinstance(function, FunctionType):
+        return function
+    path, _, name = function.__qualname__.rpartition(".")
+    if "<locals>." in path and not path.endswith(">") and function.__code__.co_varnames[:1] == ("self",):
+        raise InvalidTask(f"the class of {function.__qualname__} cannot be found: pass [TheClass, {name!r}]")
+    return _as_call_on_instance(_look_up(sys.modules.get(function.__module__), path), function) or function
 
 
 def _as_call_on_instance(owner: object, function: Any) -> Callable[..., Any] | None:
     """For an instance method of a class that travels by value: a function that calls it on `Class()`."""
     if not isinstance(owner, type) or not isinstance(function, FunctionType):
         return None
-    if not any(vars(cls).get(function.__name__) is function for cls in owner.__mro__):
+    if not any(declared is function for cls in owner.__mro__ for declared in vars(cls).values()):
         return None
 
     def call(*params: Any, **kwargs: Any) -> Any:
@@ -63,16 +81,19 @@ def _as_call_on_instance(owner: object, function: Any) -> Callable[..., Any] | N
     return call
 
 
-def _by_value(function: Any) -> dict[str, str]:
+def _by_value(function: Any, steady: bool) -> dict[str, str]:
     import binascii
     import importlib.util
 
-    import cloudpickle
+    if steady:
+        from warlockd.client.steady import dumps
+    else:
+        from cloudpickle import dumps  # type: ignore[no-redef]
 
-    name = getattr(function, "__qualname__", type(function).__qualname__)
-    owner = getattr(function, "__globals__", {}).get(name.rpartition(".")[0])
+    named = function.func if isinstance(function, partial) else function
+    name = getattr(named, "__qualname__", type(named).__qualname__)
     try:
-        pickle = cloudpickle.dumps(_as_call_on_instance(owner, function) or function)
+        pickle = dumps(function)
     except Exception as error:
         raise InvalidTask(
             f"{name} cannot be sent by value ({error}): put it in a module, and pass what it needs as params"
@@ -81,5 +102,5 @@ def _by_value(function: Any) -> dict[str, str]:
         "pickle": binascii.b2a_base64(pickle, newline=False).decode(),
         "magic": importlib.util.MAGIC_NUMBER.hex(),
         "python": "{}.{}".format(*sys.version_info),
-        "name": f"{getattr(function, '__module__', None) or '__main__'}:{name}",
+        "name": f"{getattr(named, '__module__', None) or '__main__'}:{name}",
     }

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import fcntl
+import itertools
 import os
 import resource
 import signal
@@ -14,6 +15,7 @@ from warlockd.host.credentials import Account
 _libc = ctypes.CDLL(None, use_errno=True)
 _PR_SET_PDEATHSIG = 1
 _PR_CAP_AMBIENT, _CLEAR_ALL = 47, 4
+_NO_DESCRIPTOR = 2**31 - 1
 _INHERITED_FILE_LIMIT = resource.getrlimit(resource.RLIMIT_NOFILE)
 
 
@@ -24,7 +26,8 @@ def raise_file_limit() -> None:
 
 
 def restore_file_limit() -> None:
-    resource.setrlimit(resource.RLIMIT_NOFILE, _INHERITED_FILE_LIMIT)
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]  # It may have been lowered since.
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(_INHERITED_FILE_LIMIT[0], hard), hard))
 
 
 def spawn(
@@ -56,10 +59,13 @@ def _become(
 ) -> NoReturn:
     step = "arrange the descriptors"
     try:
+        # First make room, since the parent may have used its last descriptor.
+        for kept, next_kept in itertools.pairwise(sorted({2, *fds, _NO_DESCRIPTOR})):
+            os.closerange(kept + 1, next_kept)
         out_of_the_way = [fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, len(fds)) for fd in fds]
         for target, fd in enumerate(out_of_the_way):
             os.dup2(fd, target)
-        os.closerange(len(fds), 2**31 - 1)
+        os.closerange(len(fds), _NO_DESCRIPTOR)
         os.setsid()
         restore_file_limit()
         step = f"set process.nice to {nice}"

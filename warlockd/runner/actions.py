@@ -1,6 +1,7 @@
 """Finding what an action names, and calling it."""
 
 import _signal  # type: ignore[import-not-found]
+import json
 import os
 import sys
 from types import CoroutineType, FunctionType, ModuleType
@@ -50,11 +51,15 @@ def _step(owner: "Any", name: str) -> "Any":
         if hasattr(owner, "__path__"):
             __import__(owner.__name__, fromlist=[name])
     found = getattr(owner, name)
-    if isinstance(owner, type) and isinstance(found, FunctionType):
-        declared = next((vars(cls)[name] for cls in owner.__mro__ if name in vars(cls)), None)
-        if not isinstance(declared, staticmethod):
-            return getattr(owner(), name)
-    return found
+    return getattr(owner(), name) if _is_instance_method(owner, name) else found
+
+
+def _is_instance_method(owner: object, name: str) -> bool:
+    classes = owner.__mro__ if isinstance(owner, type) else ()
+    declared = next((vars(cls)[name] for cls in classes if name in vars(cls)), None)
+    if isinstance(declared, staticmethod | classmethod):
+        return False
+    return isinstance(declared, FunctionType) or hasattr(declared, "__wrapped__")
 
 
 def _unpickle(action: "dict[str, Any]") -> "Any":
@@ -68,14 +73,24 @@ def _unpickle(action: "dict[str, Any]") -> "Any":
             f"the function was sent by value from Python {action['python']}, and the app runs Python "
             f"{sys.version.split()[0]}: put it in a module and submit it by name"
         )
-    return pickle.loads(binascii.a2b_base64(action["pickle"]))
+    try:
+        function = pickle.loads(binascii.a2b_base64(action["pickle"]))
+    except AttributeError as error:
+        if getattr(sys.modules.get("cloudpickle"), "__version__", "").startswith(("1.", "2.")):
+            error.add_note("This app's cloudpickle is too old for the caller's: install version 3 or later")
+        raise
+    if isinstance(function, FunctionType) and function.__globals__.get("__name__") == "__main__":
+        # So that pickle, and with it multiprocessing, finds the script's functions and classes by name.
+        names = {name: value for name, value in function.__globals__.items() if not name.startswith("__")}
+        vars(sys.modules["__main__"]).update(names)
+    return function
 
 
 def _execute(command: str | list[str], params: "list[Any]", stdin: str | None) -> "NoReturn":
-    import json
-
     argv = ["/bin/sh", "-c", command, "sh"] if isinstance(command, str) else command
     words = [param if isinstance(param, str) else json.dumps(param) for param in params]
+    if any("\0" in word for word in words):
+        raise CannotStart("a command's params cannot hold a NUL character")
     if stdin is not None:
         with open(os.memfd_create("stdin"), "w+b") as file:
             file.write(stdin.encode())

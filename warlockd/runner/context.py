@@ -1,6 +1,7 @@
 """`warlockd.current()`: what a run knows of itself, and its line to the daemon."""
 
 import _thread
+import errno
 import json
 import os
 import sys
@@ -27,8 +28,10 @@ class Run:
         """Whether it makes up for an occurrence that was missed."""
         self._due: float = job["due"]
         self._channel = channel
+        self._channel_inode = os.fstat(channel).st_ino
         self._max_message = max_message
-        self._lock = _thread.allocate_lock()
+        self._renew_lock()
+        os.register_at_fork(after_in_child=self._renew_lock)
 
     @property
     def due(self) -> "datetime":
@@ -58,11 +61,21 @@ class Run:
             raise ValueError(f"it is over the limit of {self._max_message >> 20} MiB")
         return line + b"\n"
 
+    def _renew_lock(self) -> None:
+        self._lock = _thread.RLock()  # A signal handler may log too.
+
     def _send(self, line: bytes) -> None:
+        if os.fstat(self._channel).st_ino != self._channel_inode:
+            raise OSError(errno.EBADF, "the run has closed its channel to the daemon")
+        # One lock keeps threads apart, and the other forked children.
         with self._lock:
-            rest = memoryview(line)
-            while rest:
-                rest = rest[os.write(self._channel, rest) :]
+            os.lockf(self._channel, os.F_LOCK, 0)
+            try:
+                rest = memoryview(b"\n" + line)  # The last writer may have been killed in mid-line.
+                while rest:
+                    rest = rest[os.write(self._channel, rest) :]
+            finally:
+                os.lockf(self._channel, os.F_ULOCK, 0)
 
 
 _encoder = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"))

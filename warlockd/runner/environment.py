@@ -9,7 +9,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_ASSIGNMENT = r"""(?:export\s+)?([A-Za-z_]\w*)\s*=(?:\s*"((?:[^"\\]|\\.)*)"|\s*'([^']*)'|(.*?))(?:\s+#.*)?"""
+_ENTRY = r"""(?x) [ \t]* (?: [#;].* | (?:export[ \t]+)? ([A-Za-z_]\w*) [ \t]* = (?:
+        [ \t]* "((?:[^"\\\0]|\\[^\0])*)" | [ \t]* '([^'\0]*)' | (?![ \t]*["']) ([^\n\0]*?)
+    ) (?:[ \t]+\#.*)? )? [ \t]* \n"""
+"""A blank line, a comment or an assignment. A quoted value may go on over several lines."""
 
 
 class CannotStart(Exception):
@@ -29,18 +32,18 @@ class Supplier:
 def read_env_file(path: str) -> dict[str, str]:
     try:
         with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
-            lines = [line.strip() for line in file]
+            text = file.read() + "\n"
     except OSError as error:
         raise CannotStart(f"cannot read app.env_file {path}: {error.strerror}") from None
-    variables = {}
-    for number, line in enumerate(lines, 1):
-        if not line or line.startswith(("#", ";")):
-            continue
-        match = re.fullmatch(_ASSIGNMENT, line)
-        if not match or "\0" in line:
-            raise CannotStart(f"app.env_file {path}, line {number}: write KEY=value")
-        name, double_quoted, single_quoted, bare = match.groups("")
-        variables[name] = re.sub(r'\\(["\\$`])', r"\1", double_quoted) + single_quoted + bare.strip()
+    variables, at, entry = {}, 0, re.compile(_ENTRY)
+    while at < len(text):
+        match = entry.match(text, at)
+        if not match:
+            number = text.count("\n", 0, at) + 1
+            raise CannotStart(f"app.env_file {path}, line {number}: write KEY=value, and close any quotes")
+        at, (name, double_quoted, single_quoted, bare) = match.end(), match.groups("")
+        if name:
+            variables[name] = re.sub(r'\\(["\\$`])', r"\1", double_quoted) + single_quoted + bare.strip()
     return variables
 
 
@@ -55,7 +58,9 @@ def enter(setup: "dict[str, Any]", own_modules: set[str]) -> None:
     sys.modules["__main__"] = type(sys)("__main__")
     sys.argv[:] = ["warlockd"]
     # An app's own `resource.py` comes before the standard one, even though we imported that first.
+    standard = os.path.dirname(os.__file__)
+    ahead = sys.path[: sys.path.index(standard)] if standard in sys.path else sys.path
     for name in own_modules:
-        top = name.partition(".")[0]
-        if any(os.path.isfile(f"{sys.path[0]}/{top}{ending}") for ending in (".py", "/__init__.py")):
+        stems = [os.path.join(folder, name.partition(".")[0]) for folder in ahead]
+        if any(os.path.isfile(stem + ending) for stem in stems for ending in (".py", "/__init__.py")):
             del sys.modules[name]

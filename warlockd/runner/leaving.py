@@ -3,6 +3,8 @@
 import _io
 import atexit
 import gc
+import os
+import select
 import sys
 
 from .orphans import libc
@@ -15,6 +17,11 @@ if TYPE_CHECKING:
 # Text before the buffer below it.
 _FILE_TYPES = (_io.TextIOWrapper, _io.BufferedWriter, _io.BufferedRandom)
 _PLAIN_TYPES = (*_FILE_TYPES, _io.BufferedReader, _io.FileIO, _io.BytesIO, _io.StringIO)
+# The processes that `multiprocessing` starts for itself: its module, then the names of their pipe and pid.
+_HELPERS = (
+    ("forkserver", "_forkserver_alive_fd", "_forkserver_pid"),
+    ("resource_tracker", "_fd", "_pid"),
+)
 
 
 def open_files(objects: "Iterable[object]") -> "list[Any]":
@@ -30,9 +37,31 @@ def flush(files: "Iterable[Any]") -> None:
 
 def wind_up(inherited_files: "list[Any]") -> None:
     """Waits for threads, runs exit handlers and finalizers, and flushes files."""
-    if threading := sys.modules.get("threading"):
-        threading._shutdown()
-    atexit._run_exitfuncs()
+    try:
+        if threading := sys.modules.get("threading"):
+            threading._shutdown()
+    finally:
+        atexit._run_exitfuncs()
+        _dismiss_helpers()
+        _finalize(inherited_files)
+
+
+def _dismiss_helpers() -> None:
+    """They clean up and exit once their pipe closes. Killed as leftovers, they would leak shared memory."""
+    for name, pipe, pid in _HELPERS:
+        helper = getattr(sys.modules.get(f"multiprocessing.{name}"), f"_{name}", None)
+        if getattr(helper, pid, None):
+            try:
+                os.close(getattr(helper, pipe))
+                setattr(helper, pipe, None)
+                exit = select.poll()
+                exit.register(os.pidfd_open(getattr(helper, pid)))
+                exit.poll(2000)
+            except OSError:
+                continue
+
+
+def _finalize(inherited_files: "list[Any]") -> None:
     # The template's objects are frozen, so these are the run's own.
     objects = gc.get_objects()
     mortal_types = {kind for kind in set(map(type, objects)) if hasattr(kind, "__del__")}

@@ -2,11 +2,16 @@
 
 import _thread
 import fcntl
+import gc
 import os
 import stat
 import sys
 
 from . import orphans
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from tempfile import TemporaryDirectory
 
 
 def preload(modules: list[str]) -> tuple[list[str], str | None]:
@@ -54,10 +59,30 @@ def _find_shared(module: str, known_fds: dict[int, str]) -> str | None:
     if orphans.has_children():
         return f"{module} starts a process, which every run would share"
     for fd, target in _open_files().items():
-        if fd not in known_fds and not _is_appended(fd) and not stat.S_ISCHR(os.fstat(fd).st_mode):
+        if fd in known_fds:
+            continue
+        if b"\nlock:" in _read_proc(f"fdinfo/{fd}"):
+            return f"{module} holds a lock on {target}, which every run would share"
+        if not _is_appended(fd) and not stat.S_ISCHR(os.fstat(fd).st_mode):
             what = "a socket" if target.startswith("socket:") else target
             return f"{module} keeps {what} open, which every run would share"
+    if b" rw-s " in _read_proc("maps"):
+        return f"{module} maps shared memory, as a multiprocessing lock does, which every run would share"
+    if folders := _temporary_folders():
+        for folder in folders:
+            folder.cleanup()  # The template starts over without an exit.
+        return f"{module} keeps a temporary directory, which the first run to end would delete"
     return None
+
+
+def _read_proc(name: str) -> bytes:
+    with open(f"/proc/self/{name}", "rb") as file:
+        return file.read()
+
+
+def _temporary_folders() -> "list[TemporaryDirectory[str]]":
+    kind = getattr(sys.modules.get("tempfile"), "TemporaryDirectory", None)
+    return [item for item in gc.get_objects() if type(item) is kind and os.path.exists(item.name)]
 
 
 def _is_appended(fd: int) -> bool:

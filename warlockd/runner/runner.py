@@ -1,13 +1,12 @@
 """A runner: forked ahead of need, it waits for its one job, does it, reports and exits."""
 
 import _signal  # type: ignore[import-not-found]
-import errno
 import json
 import os
 import resource
 import sys
 
-from . import actions, freshness, leaving, orphans
+from . import actions, failures, freshness, leaving, orphans
 from .context import Run, _text
 from .environment import CannotStart
 
@@ -19,9 +18,6 @@ _REHEARSAL = (
     b'{"id":"","tag":null,"attempt":1,"catchup":false,"due":0.5,"env":{"WARLOCKD_TASK_ID":""},"rlimits":{},'
     b'"bootstrap":null,"action":{"module":"os","attributes":["getpid"]},"params":[],"kwargs":{}}'
 )
-_LIMITS_BY_ERRNO = {errno.EMFILE: ["nofile"], errno.EFBIG: ["fsize"], errno.EAGAIN: ["nproc"]}
-_MEMORY_LIMITS = ["as", "data"]
-_MAX_ERROR = 65536
 
 
 class Runner:
@@ -66,7 +62,10 @@ class Runner:
 
         pid = os.getpid()
         exit_code, report = self._perform(job, run, self._setup["preload"])
-        leaving.wind_up(self._inherited_files)
+        try:
+            leaving.wind_up(self._inherited_files)
+        except BaseException:
+            leaving.flush([sys.stdout, sys.stderr])  # Out of memory, or interrupted. The report still counts.
         if os.getpid() == pid:  # A child that the task forked may come this way too.
             try:
                 run._send(report + (b"" if orphans.has_children() else b'{"op":"alone"}\n'))
@@ -90,8 +89,9 @@ class Runner:
         except SystemExit as leave:
             if leave.code is None or isinstance(leave.code, int):
                 return (leave.code or 0) & 0xFF, b""
-            return 1, run._encode({"op": "raised", "error": _text(str(leave.code)[:_MAX_ERROR])})
+            return 1, _report_error(run, leave)
         except BaseException as error:
+            failures.call_excepthook(error)
             return 1, _report_error(run, error)
 
 
@@ -126,27 +126,5 @@ def _report_result(run: Run, result: object) -> bytes:
 
 
 def _report_error(run: Run, error: BaseException) -> bytes:
-    suspects = _MEMORY_LIMITS if isinstance(error, MemoryError) else []
-    if isinstance(error, OSError) and error.errno:
-        suspects = _MEMORY_LIMITS if error.errno == errno.ENOMEM else _LIMITS_BY_ERRNO.get(error.errno, [])
-    elif isinstance(error, RuntimeError) and "can't start new thread" in str(error):
-        suspects = ["nproc", *_MEMORY_LIMITS]
-    try:
-        text = str(error) if isinstance(error, CannotStart) else _format_traceback(error)
-    except Exception:
-        text = type(error).__name__  # With no memory or descriptor left, even `traceback` will not import.
-    if isinstance(error, ModuleNotFoundError):
-        gone = [path for path in sys.path if path and not path.endswith(".zip") and not os.path.exists(path)]
-        text += f" (missing from the import path: {', '.join(gone)})" if gone else ""
-    if len(text) > _MAX_ERROR:
-        text = f"{text[: _MAX_ERROR // 2]}\n[...]\n{text[-_MAX_ERROR // 2 :]}"
-    return run._encode({"op": "raised", "error": _text(text), "suspects": suspects})
-
-
-def _format_traceback(error: BaseException) -> str:
-    import traceback
-
-    frame = error.__traceback__
-    while frame and frame.tb_frame.f_globals.get("__package__") == __package__:
-        frame = frame.tb_next
-    return "".join(traceback.format_exception(type(error), error, frame)).rstrip()
+    text = _text(failures.describe(error))
+    return run._encode({"op": "raised", "error": text, "suspects": failures.suspect_limits(error)})

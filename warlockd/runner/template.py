@@ -12,10 +12,12 @@ import _socket
 import gc
 import json
 import os
+import resource
 import select
 import time
 
 from . import environment, freshness, leaving, orphans
+from .context import _text
 from .runner import Runner
 
 TYPE_CHECKING = False
@@ -76,6 +78,18 @@ def _start_over(script: str, setup: "dict[str, Any]", variables: dict[str, str])
     os.execve(sys.executable, [sys.executable, script], variables)
 
 
+def _wait() -> "tuple[int, int, resource.struct_rusage]":
+    """`wait4` imports `resource` at each call, and the app may have its own module of that name."""
+    apps = sys.modules.pop("resource", None)
+    sys.modules["resource"] = resource
+    try:
+        return os.wait4(-1, os.WNOHANG)
+    finally:
+        del sys.modules["resource"]
+        if apps:
+            sys.modules["resource"] = apps
+
+
 class Template:
     def __init__(self, setup: "dict[str, Any]") -> None:
         self._setup = setup
@@ -100,7 +114,7 @@ class Template:
         poll.register(_CHANNEL, select.POLLIN)
         poll.register(self._wake_up[0], select.POLLIN)
         try:
-            self._tell({"op": "ready", "refusal": (self._setup.get("refusal") or "")[:2000]})
+            self._tell({"op": "ready", "refusal": _text(self._setup.get("refusal") or "")[:1000]})
             while True:
                 for fd, _ in poll.poll():
                     self._obey() if fd == _CHANNEL else self._reap()
@@ -145,7 +159,7 @@ class Template:
         os.read(self._wake_up[0], 4096)
         while True:
             try:
-                pid, status, usage = os.wait4(-1, os.WNOHANG)
+                pid, status, usage = _wait()
             except ChildProcessError:
                 break
             if not pid:
