@@ -130,7 +130,7 @@ def exec_many(
         raise InvalidTask("list_of_params holds a list of arguments for each task: write [[1], [2]]")
     batch = [_check_params(params) for params in list_of_params]
     ids = new_ids(len(batch))
-    fields = _submission(client, action, timeout, options)
+    fields = _submission(client, timeout, options) | {"action": encode_action(action)}
     fields |= {"batch": batch, "ids": ids, "delay": None if delay is None else _seconds("delay", delay)}
     return Call("submit", fields, itemgetter("ids"), task_id=ids[0] if ids else None)
 
@@ -245,16 +245,16 @@ def _submit(
     options: Options,
 ) -> Call[str]:
     ids = new_ids(1)
-    fields = _submission(client, action, timeout, options) | timing
+    fields = _submission(client, timeout, options) | timing
+    fields["action"] = encode_action(action, steady="every" in timing)
     fields |= {"params": _check_params(params), "ids": ids, "tag": tag, "overwrite": bool(overwrite) or None}
     return Call("submit", fields, lambda answer: answer["ids"][0], task_id=ids[0])
 
 
-def _submission(client: Core, action: ActionLike, timeout: Duration | None, options: Options) -> Json:
+def _submission(client: Core, timeout: Duration | None, options: Options) -> Json:
     _check_keywords(options, Options)
     app = client._app or os.environ.get("WARLOCKD_APP") or None
     return {
-        "action": encode_action(action),
         "timeout": None if timeout is None else _seconds("timeout", timeout),
         "app": app,
         "context": None if app else _own_context(),
