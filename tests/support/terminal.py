@@ -11,6 +11,7 @@ import struct
 import subprocess
 import sys
 import termios
+import time
 
 from click.testing import CliRunner
 
@@ -77,12 +78,14 @@ class Terminal:
 
     def frame_where(self, condition):
         """The lines of the next whole screen of `top` that meets the condition."""
+        deadline = time.monotonic() + PATIENCE
         while True:
             *frames, self.raw = self.raw.split(b"q to leave")
             for frame in frames:
                 text = _ESCAPE.sub("", frame.decode().rpartition("\x1b[H")[2])
                 if condition(text):
                     return text.splitlines()
+                assert time.monotonic() < deadline, text
             assert self._read(), f"it ended on {frames}{self.raw}"
 
     def finish(self):

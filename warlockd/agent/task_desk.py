@@ -106,7 +106,11 @@ class TaskDesk:
             raise InvalidTask(f"the task {task.id} is still {task.status}: wait for it, or cancel it first")
         if task.kind.is_scheduled:
             return self._schedules.run_again(exchange.caller, task)
-        if task.kind is Kind.INTERVAL and task.series and (twin := self._store.live_interval(task.series)):
+        if (
+            task.kind is Kind.INTERVAL
+            and task.series
+            and (twin := self._store.live_interval(task.series, task.owner))
+        ):
             return {"id": twin.id}
         self._queue.retry(task)
         self._shared.events.touch(task.owner)

@@ -1,7 +1,6 @@
 """The command line: commands and their tables."""
 
 import importlib
-import sys
 from typing import Any
 
 import click
@@ -87,7 +86,8 @@ class _Commands(click.Group):
                 click.echo(f"warlockd: {printable(line)}", err=True)
             ctx.exit(EXIT_BAD_CONFIG if isinstance(error, ConfigError) else 1)
         finally:
-            sys.stdout.flush()  # Here click deals with a closed pipe. As the interpreter exits, nothing does.
+            # Here click deals with a closed pipe. As the interpreter exits, nothing does.
+            print(end="", flush=True)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -7,6 +7,7 @@ import queue
 import signal
 import sys
 import termios
+import textwrap
 import threading
 import time
 import tty
@@ -69,7 +70,11 @@ def _watch(client: Client, snapshot: Snapshot) -> None:
     with _reading_keys(news), console.screen() as screen:
         while True:
             age, (width, height) = time.monotonic() - taken, console.size
-            lines = _draw_trouble(trouble) if trouble else draw(snapshot, age, width, height - 1)
+            lines = (
+                _draw_trouble(trouble, width)[: height - 1]
+                if trouble
+                else draw(snapshot, age, width, height - 1)
+            )
             lines += [[]] * (height - 1 - len(lines)) + [grid.cut([Styled("q to leave", "dim")], width)]
             console.control(Control.home())
             screen.update(Text("\n").join(Text.assemble(*line) for line in lines))
@@ -84,8 +89,11 @@ def _watch(client: Client, snapshot: Snapshot) -> None:
                     trouble = str(error)
 
 
-def _draw_trouble(trouble: str) -> list[Line]:
-    return [[Styled("Waiting for the daemon.", "bold red")], grid.as_line(trouble)]
+def _draw_trouble(trouble: str, width: int) -> list[Line]:
+    return [
+        [Styled("Waiting for the daemon.", "bold red")],
+        *map(grid.as_line, textwrap.wrap(trouble, width)),
+    ]
 
 
 def _lifetime(snapshot: Snapshot) -> float:
