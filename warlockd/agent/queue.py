@@ -3,6 +3,8 @@
 import contextlib
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from warlockd.agent import lifecycle
 from warlockd.agent.backlog import Backlog
 from warlockd.agent.shared import Shared
@@ -37,18 +39,21 @@ class Queue:
     def recover(self) -> None:
         """Takes over from the last daemon, which may have died, or lived by a clock that was ahead."""
         latest, _ = Catalogue(self._store.database).page(Selection(status=(Status.PENDING,)), 1, None)
-        if latest and latest[0].changed - self._shared.now() >= _SMALLEST_SHIFT:
-            self._unapplied_shift = self._shared.now() - latest[0].changed
+        cut_off = self._store.left_in_hand()
+        ahead = max((task.changed - self._shared.now() for task in latest + cut_off), default=0)
+        if ahead >= _SMALLEST_SHIFT:
+            cut_off = [_set_back(task, ahead) for task in cut_off]
+            self._unapplied_shift = -ahead
             with contextlib.suppress(Unavailable):  # `dispatch` tries again.
                 self._load()
-        self._supervisor.recover(self._store.left_in_hand())
+        self._supervisor.recover(cut_off)
 
     def submit(self, new: Submission, overwrite: bool) -> list[str]:
         """Returns the ids. Raises DuplicateTag, InvalidTask or Unavailable, and then nothing has changed."""
         task = new.task
         if self._unapplied_shift:
             self._load()  # Or the new task would be moved with the old.
-        if task.series and (twin := self._store.live_interval(task.series)):
+        if task.series and (twin := self._store.live_interval(task.series, task.owner)):
             return [twin.id]
         now = self._shared.now()
         holder = self._holder(task, overwrite)
@@ -160,3 +165,8 @@ class Queue:
             self._unapplied_shift = 0
         self._backlog.load()
         self._is_loaded = True
+
+
+def _set_back(task: Task, seconds: float) -> Task:
+    due = task.due - seconds if task.period else task.due
+    return replace(task, due=due, started=task.started and task.started - seconds)

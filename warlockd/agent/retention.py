@@ -28,6 +28,7 @@ class Retention:
         self._soon = Timer(shared.loop, self.review)
         self._is_aimed = False
         self._seen = 0
+        shared.loop.step_listeners.append(lambda _: self._soon.set(0))
 
     def notice_growth(self) -> None:
         """Cheap enough for every turn."""

@@ -21,6 +21,7 @@ _SHORTEST_PERIOD = 0.001
 
 def draft(shared: Shared, caller: Caller, request: Submit) -> Submission | None:
     """None for an empty batch."""
+    shared.access.confirm(caller.submitter)  # A connection can outlive its permission.
     app = _choose_app(shared, caller, request)
     try:
         task, work = _draft_one(shared, caller, request, app)

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from warlockd.errors import Unavailable, WarlockdError
 from warlockd.model import Level
-from warlockd.store import rows, task_file
+from warlockd.store import rows, task_file, task_log
 from warlockd.store.files import move_aside
 from warlockd.store.rows import Damage, Row
 from warlockd.store.salvage import salvage
@@ -42,12 +42,15 @@ class Database:
         self._is_in_doubt = False
         self._fds: list[int] = []
         """The file and its log, while they are open for writing."""
+        self._connection: sqlite3.Connection | None = None
         try:
-            self._connection = task_file.open_to_read(self.path)
+            self._connect()
         except _FAILURES as error:
             raise WarlockdError(f"cannot open the task store {self.path}: {error}") from None
+        has_broken_log = self._report_broken_log()
         try:
             self._open()
+            self._is_in_doubt = has_broken_log  # Its dead end must go, or it would be reported again.
         except Unavailable as error:
             report(Level.ERROR, f"Refusing submissions for now: {error}")
         except WarlockdError:
@@ -57,7 +60,7 @@ class Database:
     def read(self, query: str, parameters: Sequence[object] = ()) -> list[Row]:
         try:
             self._clear_doubt()
-            return self._connection.execute(query, parameters).fetchall()
+            return self._connect().execute(query, parameters).fetchall()
         except _FAILURES as error:
             raise self._failure(error) from None
 
@@ -70,10 +73,11 @@ class Database:
     def write(self, changes: Callable[[sqlite3.Connection], T]) -> T:
         """All of the changes, or an exception and none."""
         if not self._fds:
+            self.close()  # The file may have changed since we last looked.
             self._open()
         try:
             self._clear_doubt()
-            with self._connection as connection:
+            with self._connect() as connection:
                 connection.execute("BEGIN")
                 result = changes(connection)
         except _FAILURES as error:
@@ -100,14 +104,34 @@ class Database:
         return True
 
     def close(self) -> None:
-        self._connection.close()
+        if self._connection:
+            self._connection.close()
+            self._connection = None
         while self._fds:  # Only now, since closing any descriptor of a file drops SQLite's locks on it.
             os.close(self._fds.pop())
+
+    def _report_broken_log(self) -> bool:
+        log = f"{self.path}-wal"
+        with contextlib.suppress(OSError):
+            if task_log.is_broken(log):
+                self._report(
+                    Level.ERROR,
+                    f"The task store's log {log} breaks off early, and the changes after the break are lost. "
+                    "If the cause was a power cut, none had been acknowledged. Otherwise check the disk.",
+                )
+                self._report(Level.ERROR, f"Kept a copy of the log as {task_log.keep_copy(log)}")
+                return True
+        return False
+
+    def _connect(self) -> sqlite3.Connection:
+        if not self._connection:
+            self._connection = task_file.open_to_read(self.path)
+        return self._connection
 
     def _open(self) -> None:
         try:
             if os.path.exists(self.path):
-                task_file.check(self.path, self._connection)
+                task_file.check(self.path, self._connect())
             else:
                 with task_file.draft(self.path):
                     pass
@@ -126,14 +150,13 @@ class Database:
                 self._fds.append(os.open(name, os.O_RDONLY))
         except _FAILURES:
             self.close()
-            self._connection = task_file.open_to_read(self.path)
             raise
         self._unsynced = True  # A daemon that was killed may have left commits that it never synced.
 
     def _clear_doubt(self) -> None:
         # After a failed sync the kernel takes the log for clean. A checkpoint writes its pages anew.
         if self._is_in_doubt:
-            self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            self._connect().execute("PRAGMA wal_checkpoint(TRUNCATE)")
             self._is_in_doubt = False
 
     def _failure(self, error: BaseException) -> BaseException:
@@ -154,15 +177,15 @@ class Database:
 
     def _is_sound(self) -> bool:
         try:
-            verdict = self._connection.execute("PRAGMA integrity_check(1)").fetchall()
-            return verdict == [("ok",)] and task_file.has_our_schema(self._connection)
+            verdict = self._connect().execute("PRAGMA integrity_check(1)").fetchall()
+            return verdict == [("ok",)] and task_file.has_our_schema(self._connect())
         except _FAILURES:
             return False
 
     def _replace(self, error: BaseException) -> None:
         # The new file is whole before the old one moves, so a full disk or a kill loses nothing more.
         with task_file.draft(self.path) as target:
-            count = salvage(self._connection, target)
+            count = salvage(self._connect(), target)
         moved = ""
         with contextlib.suppress(FileNotFoundError):
             # While it is open: SQLite leaves a file that has moved alone, and writes the log into any other.

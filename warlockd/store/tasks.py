@@ -157,12 +157,12 @@ class TaskStore:
             [tag, owner, Kind.TASK, Kind.INTERVAL],
         )
 
-    def live_interval(self, fingerprint: str) -> Task | None:
+    def live_interval(self, fingerprint: str, owner: int) -> Task | None:
         self.settle()
         return self._first(
             f"INDEXED BY live_intervals WHERE series = ? AND period IS NOT NULL AND {_UNFINISHED} "
-            "AND NOT cancelling",
-            [fingerprint],
+            "AND owner = ? AND NOT cancelling",
+            [fingerprint, owner],
         )
 
     def has_occurrence(self, key: str, due: float) -> bool:
