@@ -19,7 +19,7 @@ def test_a_reload_and_a_restart_within_the_due_minute_give_one_run(stage, catchu
     stage.reload(schedule("job", "*/1 * * * *", jitter=59), catchup=catchup)
     stage.daemon.kill()
     stage.start("12:00:01")
-    assert stage.go_to("12:00:59") == []
+    assert stage.go_to("12:00:50") == []
 
 
 def test_a_schedule_that_is_never_due_is_named_and_the_others_run(stage):

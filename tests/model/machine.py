@@ -111,6 +111,20 @@ class Machine(RuleBasedStateMachine):
     def step_clock(self, seconds, sign):
         self.move(sign * seconds, 0)
 
+    @rule(seconds=SECONDS, restarts=st.booleans())
+    def live_it_again(self, seconds, restarts):
+        """Chance alone seldom brings an idle schedule back to an occurrence that it has run."""
+        for each in self.schedules.values():
+            while each.running:
+                self.end(each.running[0], fails=False)
+                self.every_start_is_as_the_rules_say()
+        if restarts:
+            self.restart(signal.SIGTERM, -seconds, {}, self.is_enabled)
+        else:
+            self.move(-seconds, 0)
+        self.every_start_is_as_the_rules_say()
+        self.move(seconds, seconds)
+
     @rule(tag=st.sampled_from(TAGS), paused=st.sampled_from([False, False, True]))
     def pause(self, tag, paused):
         self.client.request("pause" if paused else "resume", name=tag)
@@ -221,6 +235,7 @@ class Machine(RuleBasedStateMachine):
                 self.rig.stop(signal.SIGTERM)
         finally:
             shutil.rmtree(self.rig.folder)
+        print(".", end="", flush=True)
 
 
 def pick(items, choice):

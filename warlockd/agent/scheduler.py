@@ -117,11 +117,12 @@ class Scheduler:
 
     def _configured(self) -> dict[str, Entry]:
         """By key. Schedules that share an identity all run, so the later ones get a number."""
-        seen: Counter[str] = Counter()
-        entries = {}
+        twins: Counter[str] = Counter()
+        entries: dict[str, Entry] = {}
         for entry in sorted(self.shared.config.schedules, key=lambda entry: not entry.when.recurs):
-            seen[entry.key] += 1
-            entries[entry.key if seen[entry.key] == 1 else f"{entry.key}#{seen[entry.key]}"] = entry
+            if entries.setdefault(entry.key, entry) is not entry:
+                twins[entry.key] += 1
+                entries[f"{entry.key}#{twins[entry.key] + 1}"] = entry
         return entries
 
     def _tracked(self) -> list[Entry]:

@@ -45,13 +45,13 @@ class Entry:
     overlap: Overlap = "skip"
     catchup: CatchupPolicy = CatchupPolicy()
 
-    @cached_property
+    @property
     def name(self) -> str:
         """What the log and the command line call it."""
         name = self.tag or str(self.action)
         return name if self.app == MAIN_APP else f"{self.app}/{name}"
 
-    @cached_property
+    @property
     def identity(self) -> str:
         """What makes it the same schedule from one start to the next."""
         # No app's name holds a slash and no prefix does, so two identities cannot collide.
@@ -66,7 +66,7 @@ class Entry:
     def key(self) -> str:
         return history_key(self.identity)
 
-    @cached_property
+    @property
     def offset(self) -> float:
         """How long after each due time it starts: its own, stable share of `jitter`."""
-        return self.jitter * int(self.key[:8], 16) / 2**32
+        return self.jitter and self.jitter * int(self.key[:8], 16) / 2**32
