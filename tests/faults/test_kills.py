@@ -7,10 +7,12 @@ import signal
 import threading
 import time
 from collections import Counter
+from functools import partial
+from pathlib import Path
 
 from tests.support.daemon import APP
 from tests.support.stores import assert_sound, query
-from tests.support.waiting import PATIENCE, children_of, descendants_of, until
+from tests.support.waiting import PATIENCE, until
 from warlockd import Client, Unavailable
 
 KILLS = int(os.environ.get("WARLOCKD_KILLS", "20"))
@@ -62,13 +64,19 @@ def processes_marked(mark):
     return found
 
 
-def kill_one(chance, find, parent):
-    """Pins it first, since a runner is short-lived and its pid may go to a stranger."""
-    with contextlib.suppress(ProcessLookupError, IndexError):
-        pid = chance.choice(find())
+def children(pid):
+    """In one read, since a runner may be gone before all of /proc has been searched."""
+    return [int(child) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+
+
+def kill_one(chance, daemon, victim):
+    """Whether there was one. It is pinned and then checked, since its pid may have gone to a stranger."""
+    with contextlib.suppress(ProcessLookupError, FileNotFoundError, IndexError):
+        parent = daemon.pid if victim == "template" else chance.choice(children(daemon.pid))
+        pid = chance.choice(children(parent))
         process = os.pidfd_open(pid)
         try:
-            if pid in descendants_of(parent):
+            if pid in children(parent):
                 signal.pidfd_send_signal(process, signal.SIGKILL)
                 return True
         finally:
@@ -100,19 +108,13 @@ def test_no_acknowledged_task_is_lost_and_none_starts_twice(daemon, tmp_path):
     for load in loads:
         load.start()
 
-    def templates():
-        return children_of(daemon.pid)
-
-    def runners():
-        return [pid for template in templates() for pid in children_of(template)]
-
     try:
         for number in range(KILLS):
             print(f"kill {number + 1} of {KILLS}")
             daemon.wait_for_log(r"\bcomplete")
             time.sleep(chance.random() * 0.15)  # The random moment.
-            if victims := chance.choice([None, templates, runners]):
-                until(lambda: kill_one(chance, victims, daemon.pid))
+            if (victim := chance.choice(["daemon", "template", "runner"])) != "daemon":
+                until(partial(kill_one, chance, daemon, victim), f"a {victim}")
             else:
                 daemon.kill()
                 until(lambda: not processes_marked(mark), "the daemon's processes to end")
