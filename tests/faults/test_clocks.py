@@ -127,6 +127,18 @@ def test_a_clock_that_is_corrected_from_2098_while_it_is_stopped(stage):
     assert tags_after(stage, 60) == ["cron", "delay", "interval", "retry"]
 
 
+def test_an_interval_that_is_killed_in_2098_is_not_stuck_there(stage):
+    stage.configure()
+    stage.start("2098-01-01T12:00")
+    interval = submit(stage, HOLD, tag="interval", every=100)
+    assert tags_after(stage, 100) == ["interval"]
+    stage.daemon.kill()
+    stage.start("12:00")
+    assert stage.client.get(interval).status == "pending"
+    stage.daemon.advance(130)
+    assert stage.client.get(interval).status == "running"
+
+
 def test_minutes_that_pass_again_after_a_restart_are_neither_run_nor_caught_up(stage):
     stage.configure(schedule("job", MINUTELY))
     stage.start("12:00")
