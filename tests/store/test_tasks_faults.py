@@ -137,6 +137,18 @@ def test_salvage_loses_only_what_was_on_the_damaged_pages(path):
         assert store.schedule_states()["key"].paused
 
 
+def test_salvage_ends_though_a_page_points_at_itself(path):
+    ids = filled(path, 60)
+    [(root,)] = query(path, "SELECT rootpage FROM sqlite_schema WHERE name = 'tasks'")
+    start = (root - 1) * PAGE
+    second_child = start + int.from_bytes(path.read_bytes()[start + 14 : start + 16])
+    overwrite(path, second_child, root.to_bytes(4))
+    overwrite(path, start + 8, root.to_bytes(4))  # The last child.
+    path.write_bytes(path.read_bytes().replace(b"exit_code", b"exit_cove"))
+    with contextlib.closing(Store(path)) as store:
+        assert store.reports and store.get(ids[0])
+
+
 def test_a_renamed_column_is_damage_and_the_pauses_survive_it(path):
     filled(path)
     path.write_bytes(path.read_bytes().replace(b"exit_code", b"exit_cove"))

@@ -13,6 +13,7 @@ from warlockd.store.rows import RUN_COLUMNS, TASK_COLUMNS, Damage, Row
 _FINISHED_KEPT = 10_000
 """Enough for those that are being waited for or sent again. The daemon stands still while it copies."""
 _ROWS_TRIED_SINGLY = 1000
+_MOST_TURNS_BACK = 100
 _LAST_ROW = 2**40
 _UNREADABLE = (sqlite3.Error, UnicodeDecodeError, MemoryError)
 
@@ -36,14 +37,18 @@ def salvage(source: sqlite3.Connection, target: sqlite3.Connection) -> int:
 
 def _row_numbers(source: sqlite3.Connection) -> Iterator[int]:
     """Walks the table, and feels its way past each damaged stretch in growing steps."""
-    last = misses = 0
+    last = misses = turns_back = 0
     while last < _LAST_ROW:
         with contextlib.suppress(*_UNREADABLE):
+            previous = last
             for (seq,) in source.execute("SELECT seq FROM tasks NOT INDEXED WHERE seq > ?", [last]):
-                yield seq
+                if seq <= previous and (turns_back := turns_back + 1) > _MOST_TURNS_BACK:
+                    break  # Pages that point at each other can be walked for ever.
+                yield (previous := seq)
                 if seq > last:
                     last, misses = seq, 0
-            return
+            else:
+                return
         misses += 1
         last += int(1.02 ** max(0, misses - _ROWS_TRIED_SINGLY))
         yield last
