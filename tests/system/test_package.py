@@ -50,7 +50,7 @@ def test_installing_starts_and_enables_it(fresh):
 
 def test_the_settings_that_the_config_suggests_are_good(box):
     box.run(r"sed -i -E 's/^# (\[|\w+ = )/\1/' /etc/warlockd/warlockd.toml")
-    assert "is good: 1 schedules" in box.run("warlockd check")
+    assert "is good: 1 schedule" in box.run("warlockd check")
     box.run("python3 -m json.tool $(sed -n 's/^#:schema //p' /etc/warlockd/warlockd.toml)")
     box.run("python3 -m json.tool /usr/share/warlockd/app.schema.json")
 
@@ -93,11 +93,31 @@ def test_every_command_loads_and_is_in_the_man_page(installed):
     assert [name for name in COMMANDS if f"  {name} " not in listing] == []
 
 
-def test_the_command_line_draws_with_debians_libraries(box):
+def test_the_command_line_works_with_debians_libraries(box):
+    box.write("/etc/warlockd/warlockd.toml", "[task.catchup]\nenabled = true")
     box.write("/etc/warlockd/conf.d/shop.toml", '[[schedule]]\ntag = "t"\nwhen = "@daily"\ncommand = "true"')
     box.run("systemctl reload warlockd")
-    for command in ("next @daily", "plan", "history"):
-        assert box.run(f"warlockd {command}")
+    box.write("/home/alice/errands.py", "def shout(word):\n    print(word.upper())", "alice")
+    assert "HELLO" in box.run("cd; warlockd exec --wait errands:shout '\"hello\"'", "alice")
+    assert box.attempt("warlockd exec --wait -- sh -c 'exit 3'", "alice").returncode == 3
+    task_id = box.python("client.exec(Command('echo printed'))")
+    expected = {
+        f"wait {task_id}": "complete",
+        f"show {task_id}": "printed",
+        f"logs {task_id}": "printed",
+        "tasks": "errands:shout",
+        "status": "warlockd",
+        "schedules": "shop/t",
+        "why shop/t": "shop/t",
+        "plan": "shop/t",
+        "history": "baseline",
+        "next @daily": "00:00",
+        "metrics": "warlockd_",
+    }
+    for command, text in expected.items():
+        # On a terminal, where it draws with rich.
+        on_terminal = f"TERM=xterm script --quiet --return --command 'stty cols 200; warlockd {command}'"
+        assert text in box.run(f"{on_terminal} /dev/null"), command
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,7 @@ def test_a_file_dropped_in_runs_as_the_warlockd_user(box):
     box.write(SHOP, TICKING)
     assert until(lambda: box.attempt("head -n 1 /tmp/work/ticks").stdout) == "warlockd"
     until(lambda: box.unit("StatusText").endswith("1 schedules"))
-    assert "is good: 1 schedules in 2 apps" in box.run("warlockd check")
+    assert "is good: 1 schedule in 2 apps" in box.run("warlockd check")
 
 
 def test_reload_succeeds_with_a_good_file_and_fails_with_a_bad_one(box):
