@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.configs import repoint
 from tests.support.waiting import until
 from warlockd.config import changes
 from warlockd.config.resolved import App, Config
@@ -30,11 +31,6 @@ def names(daemon):
 
 def until_named(daemon, *expected):
     until(lambda: names(daemon) == list(expected), expected)
-
-
-def repoint(link, target):
-    os.symlink(target, f"{link}.new")
-    os.replace(f"{link}.new", link)
 
 
 def wakeups(daemon):

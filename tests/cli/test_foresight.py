@@ -15,9 +15,11 @@ from click.testing import CliRunner
 
 from warlockd.cli import foresight
 from warlockd.cli.display import text_width
+from warlockd.cli.history import history as history_command
 from warlockd.cli.options import parse_time
 from warlockd.config.load import load_config
 from warlockd.errors import WarlockdError
+from warlockd.protocol import use_address
 from warlockd.store.history import History
 
 OUTAGE = ["--down", "2030-03-07T11:00", "14:00"]
@@ -184,9 +186,20 @@ def test_an_ascii_output_gets_an_ascii_timeline(configure):
     assert screen.isascii() and "C" in screen and "\\u2" not in screen
 
 
+def test_plan_finds_a_daemon_whose_socket_has_a_long_path(tmp_path):
+    (folder := tmp_path / ("deep" * 30)).mkdir()
+    config = folder / "agent.json"
+    config.write_text(json.dumps({"socket": {"path": "s.sock"}}))
+    assert output_of(foresight.plan, "--config", str(config)).startswith("If the daemon starts now")
+    with socket.socket(socket.AF_UNIX) as listener:
+        use_address(listener.bind, str(folder / "s.sock"))
+        listener.listen()
+        assert output_of(foresight.plan, "--config", str(config)).startswith("From now")
+
+
 def test_history(configure):
     arguments = configure([SCHEDULES[0], HOSTILE, {"command": "echo \x1b[2J\nx", "when": "@daily"}])
-    assert json.loads(output_of(foresight.history, *arguments, "--json")) == []
+    assert json.loads(output_of(history_command, *arguments, "--json")) == []
     config = load_config(arguments[1])
     assert not os.path.exists(config.runtime_path)
     with History.open(config.history_file, write=True) as history:
@@ -195,9 +208,9 @@ def test_history(configure):
         began = time.time() - 7200
         history.mark_started(config.schedules[0], 1893456000, True, began)
         history.mark_finished(config.schedules[0], "error", 3, began + 1.5)
-        records = json.loads(output_of(foresight.history, *arguments, "--json"))
+        records = json.loads(output_of(history_command, *arguments, "--json"))
         assert sorted(records, key=str) == sorted(history.all().values(), key=str)
-    _, hostile, distribute, command = output_of(foresight.history, *arguments).splitlines()
+    _, hostile, distribute, command = output_of(history_command, *arguments).splitlines()
     assert hostile.startswith(HOSTILE["tag"]) and command.startswith(r"echo \x1b[2J\nx")
     assert re.split("  +", distribute) == [
         "distribute",
@@ -212,7 +225,7 @@ def test_a_damaged_history_is_an_error(configure, tmp_path):
     (tmp_path / "state").mkdir()
     (tmp_path / "state" / "schedule.db").write_text("nonsense" * 100)
     with pytest.raises(WarlockdError, match=r"schedule\.db: file is not a database"):
-        output_of(foresight.history, *configure(), "--json")
+        output_of(history_command, *configure(), "--json")
     assert os.listdir(tmp_path / "state") == ["schedule.db"]
 
 

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from tests.support.configs import names
 from warlockd import protocol
 from warlockd.config import load
 from warlockd.config.load import ConfigSource, load_config
@@ -17,10 +18,6 @@ as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can make a fil
 
 def job(tag="job", **more):
     return {"tag": tag, "when": "@daily", "action": "shop:work", **more}
-
-
-def names(config):
-    return [entry.name for entry in config.schedules]
 
 
 def complaints(file, *arguments, **options):
@@ -320,6 +317,11 @@ def test_accounts_that_may_come_later_are_only_warned_of(write):
     )
     assert (config.allow_users, config.allow_groups, config.problems) == (("nobody-yet",), ("none-yet",), ())
     assert len(config.warnings) == 2
+
+
+def test_an_allowed_uid_or_gid_needs_no_account(write):
+    config = load_config(write("a.json", {"socket": {"allow_users": "4242", "allow_groups": "4243"}}))
+    assert (config.allow_users, config.allow_groups, config.warnings) == (("4242",), ("4243",), ())
 
 
 def test_only_a_root_daemon_may_choose_another_user(write):

@@ -3,20 +3,12 @@ import shutil
 
 import pytest
 
+from tests.support.configs import names, repoint
 from warlockd.config.load import ConfigSource
 
 
 def jobs(*tags, when="@daily", **settings):
     return {**settings, "schedule": [{"tag": tag, "when": when, "action": "a:b"} for tag in tags]}
-
-
-def names(config):
-    return [entry.name for entry in config.schedules]
-
-
-def repoint(link, target):
-    os.symlink(target, f"{link}.new")
-    os.replace(f"{link}.new", link)
 
 
 @pytest.fixture

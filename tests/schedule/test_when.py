@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from warlockd.schedule.when import check_timezone, parse_when
-from warlockd.schedule.zones import format_time
+from warlockd.schedule.when import parse_when
+from warlockd.schedule.zones import check_timezone, format_time
 
 
 @pytest.mark.parametrize(

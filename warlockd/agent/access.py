@@ -11,7 +11,7 @@ from warlockd.host.clock import Clock
 from warlockd.host.credentials import Account, Peer
 from warlockd.store.records import Submitter
 
-_ROOT = 0
+ROOT = 0
 _DIRECTORY_CACHE_SECONDS = 5
 _FRESH_SECONDS = 0.01
 _FROM_DATABASE = -1
@@ -25,10 +25,10 @@ class Caller(NamedTuple):
     @property
     def scope(self) -> int | None:
         """The one owner whose tasks it may see. None for root, who sees all."""
-        return None if self.uid == _ROOT else self.uid
+        return None if self.uid == ROOT else self.uid
 
     def may_see(self, owner: int) -> bool:
-        return self.uid in (_ROOT, owner)
+        return self.uid in (ROOT, owner)
 
 
 class Access:
@@ -54,14 +54,17 @@ class Access:
 
     def confirm(self, submitter: Submitter) -> None:
         """Raises PermissionDenied if someone who was once admitted no longer would be."""
-        if submitter.uid in (_ROOT, self.own_uid):
+        if self.is_admin(submitter.uid):
             return
         groups = self._account_of(submitter.uid, submitter).groups
         if self._allowed_groups().isdisjoint(groups) and not self._is_named(submitter.uid):
             raise self._refusal(submitter.uid)
 
+    def is_admin(self, uid: int) -> bool:
+        return uid in (ROOT, self.own_uid)
+
     def require_admin(self, caller: Caller, deed: str) -> None:
-        if caller.uid not in (_ROOT, self.own_uid):
+        if not self.is_admin(caller.uid):
             raise PermissionDenied(f"only root may {deed}: try again with sudo")
 
     def uid_of(self, user: str | None) -> int:
@@ -80,9 +83,9 @@ class Access:
 
     def account_to_run(self, owner: int, submitter: Submitter | None) -> Account:
         """Whom a task runs as. Only root can be anyone else."""
-        if self.own_uid != _ROOT and owner not in (_ROOT, self.own_uid):
+        if self.own_uid != ROOT and not self.is_admin(owner):
             raise PermissionDenied(f"only a daemon that runs as root can run a task as {self.name_of(owner)}")
-        uid = owner if self.own_uid == _ROOT else self.own_uid
+        uid = owner if self.own_uid == ROOT else self.own_uid
         if uid == self.own_uid:
             return self._find(uid) or credentials.nameless_account(uid, os.getegid())
         return self._account_of(uid, submitter if submitter and submitter.uid == uid else None)
@@ -115,15 +118,15 @@ class Access:
         return self._accounts[user]
 
     def _is_named(self, uid: int) -> bool:
-        if uid in (_ROOT, self.own_uid):
+        if self.is_admin(uid):
             return True
-        named = self.config.allow_users if self.own_uid == _ROOT else ()
+        named = self.config.allow_users if self.own_uid == ROOT else ()
         return str(uid) in named or any(
             (account := self._find(name)) and account.uid == uid for name in named
         )
 
     def _allowed_groups(self) -> set[int]:
-        names = self.config.allow_groups if self.own_uid == _ROOT else ()
+        names = self.config.allow_groups if self.own_uid == ROOT else ()
         for name in names:
             if name not in self._groups:
                 self._groups[name] = credentials.find_group(name)
@@ -131,7 +134,7 @@ class Access:
 
     def _refusal(self, uid: int) -> PermissionDenied:
         name = self.name_of(uid)
-        if self.own_uid != _ROOT:
+        if self.own_uid != ROOT:
             cure = f"this daemon serves only {self.name_of(self.own_uid)}; start your own with `warlockd run`"
         elif (account := self._find(uid)) and self._allowed_groups().intersection(account.groups):
             cure = "this process started before the user joined an allowed group: log in again, or restart it"

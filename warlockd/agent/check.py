@@ -2,12 +2,11 @@
 
 import os
 import sys
-from collections import defaultdict
 from collections.abc import Iterator
 
 import msgspec
 
-from warlockd.agent.access import Access
+from warlockd.agent.access import ROOT, Access
 from warlockd.agent.executor import Executor
 from warlockd.agent.log import Log
 from warlockd.agent.orders import draw_up, encode_action
@@ -23,7 +22,7 @@ from warlockd.store.records import Kind, Task, Work
 
 _TIMEOUT = 60
 
-Setting = tuple[str | None, tuple[tuple[str, str], ...]]
+Persona = tuple[str | None, tuple[tuple[str, str], ...]]
 """A user, and extra variables."""
 
 
@@ -63,39 +62,26 @@ class Checker:
         self._executor = Executor(self._loop, self._log, None)
 
     def check(self) -> None:
-        if not self._config.system or os.geteuid() == 0:
+        if not self._config.system or os.geteuid() == ROOT:
             self.problems += find_obstacles(self._config)
         for app in self._config.apps.values():
-            wanted: defaultdict[Setting, defaultdict[Action, list[str]]] = defaultdict(
-                lambda: defaultdict(list)
-            )
-            if _is_described(app):
-                wanted[app.user, ()].clear()  # It must be able to start, even with nothing to find.
-            for (user, env), action, where in _uses(app):
-                if isinstance(action, Command) and isinstance(action.command, str):
-                    wanted.setdefault(
-                        (user, ()), defaultdict(list)
-                    )  # Only a shell can tell what a line needs.
-                else:
-                    wanted[user, env][action].append(where)
-            for setting, actions in wanted.items():
-                self._check_app(app, setting, actions)
+            for persona, actions in _group_actions(app).items():
+                self._check_app(app, persona, actions)
         self.problems = list(dict.fromkeys(self.problems))
         self._executor.retire_all()
         self._executor.tend()
         while self._executor.has_processes:
             self._loop.turn()
 
-    def _check_app(self, app: App, setting: Setting, actions: dict[Action, list[str]]) -> None:
+    def _check_app(self, app: App, persona: Persona, actions: dict[Action, list[str]]) -> None:
         def problem(message: str) -> Problem:
             return Problem(app.file or "(no file)", message, app.name)
 
         try:
-            outcome = self._probe(app, setting, list(actions))
+            outcome = self._probe(app, persona, list(actions))
         except PermissionDenied as error:
-            (self.unchecked if os.geteuid() else self.problems).append(
-                problem(f"actions not checked: {error}")
-            )
+            findings = self.problems if os.geteuid() == ROOT else self.unchecked
+            findings.append(problem(f"actions not checked: {error}"))
             return
         self.problems += map(problem, self._log.errors)
         self._log.errors.clear()
@@ -107,8 +93,8 @@ class Checker:
         for (action, uses), fault in zip(actions.items(), faults, strict=True):
             self.problems += [problem(f'{use}: "{action}" cannot be run: {fault}') for use in uses if fault]
 
-    def _probe(self, app: App, setting: Setting, actions: list[Action]) -> Outcome:
-        user, env = setting
+    def _probe(self, app: App, persona: Persona, actions: list[Action]) -> Outcome:
+        user, env = persona
         task = Task("0" * 20, Kind.MANUAL, self._access.uid_of(user), app.name, "check", 0, 0, 0, attempts=1)
         params = msgspec.Raw(msgspec.json.encode([encode_action(action) for action in actions]))
         work = Work({"find_only": True}, params, env=dict(env), timeout=_TIMEOUT)
@@ -123,13 +109,26 @@ class Checker:
         return probe.outcome
 
 
+def _group_actions(app: App) -> dict[Persona, dict[Action, list[str]]]:
+    """One start of the app for each persona: the actions to find in it, and where each is written."""
+    groups: dict[Persona, dict[Action, list[str]]] = {}
+    if _is_described(app):
+        groups[app.user, ()] = {}  # It must be able to start, even with nothing to find.
+    for (user, env), action, where in _uses(app):
+        if isinstance(action, Command) and isinstance(action.command, str):
+            groups.setdefault((user, ()), {})  # Only a shell can tell what a line needs.
+        else:
+            groups.setdefault((user, env), {}).setdefault(action, []).append(where)
+    return groups
+
+
 def _is_described(app: App) -> bool:
     return bool(
         app.path_is_set or app.bootstrap or app.preload or app.env_file or app.python != sys.executable
     )
 
 
-def _uses(app: App) -> Iterator[tuple[Setting, Action, str]]:
+def _uses(app: App) -> Iterator[tuple[Persona, Action, str]]:
     if app.error_handler:
         yield (app.user, ()), app.error_handler, "task.error_handler"
     for entry, origin in zip(app.schedules, app.origins, strict=True):

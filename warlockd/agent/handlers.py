@@ -2,6 +2,7 @@
 
 import msgspec
 
+from warlockd.agent.access import ROOT
 from warlockd.agent.orders import encode_action, settings_for
 from warlockd.agent.shared import Shared
 from warlockd.agent.slots import HANDLER_QUEUE
@@ -18,7 +19,7 @@ def call_for(shared: Shared, task: Task, run: Run) -> Change | None:
         return None
     owner = shared.access.uid_of(app.user)
     # A daemon that is not root runs everything as one user, who has nothing to hide from itself.
-    may_read = owner in (0, task.owner) or shared.access.own_uid != 0
+    may_read = owner in (ROOT, task.owner) or shared.access.own_uid != ROOT
     failure = {
         "id": task.id,
         "tag": task.tag,

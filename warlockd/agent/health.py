@@ -17,7 +17,7 @@ from warlockd.agent.scheduler import Scheduler
 from warlockd.agent.schedules import Schedule
 from warlockd.agent.server import LATER
 from warlockd.agent.shared import Shared
-from warlockd.agent.streams import Errand
+from warlockd.agent.streams import SlowAnswer
 from warlockd.agent.views import View, schedule_view
 from warlockd.model import Status
 from warlockd.store.catalogue import Catalogue
@@ -56,7 +56,7 @@ class Health:
         return ", ".join(parts + self._troubles())
 
     def answer(self, exchange: Exchange) -> object:
-        Errand(self._shared, exchange, self._report(exchange.caller))
+        SlowAnswer(self._shared, exchange, self._report(exchange.caller))
         return LATER
 
     def _report(self, caller: Caller) -> Generator[None, None, View]:
@@ -77,7 +77,7 @@ class Health:
             "environment": config.environment,
             "timezone": config.timezone,
             "problems": [str(problem) for problem in problems],
-            "refused": [{"app": each.app, "key": each.key, "text": str(each)} for each in problems],
+            "refused": [problem.view() for problem in problems],
             "troubles": self._troubles(),
             "slots": {
                 "tasks": {"used": slots.tasks, "limit": config.limit},

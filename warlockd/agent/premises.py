@@ -2,14 +2,12 @@
 
 import contextlib
 import os
-import socket
 from collections.abc import Iterator
 
 from warlockd.config.resolve import find_obstacles
 from warlockd.config.resolved import Config
 from warlockd.errors import WarlockdError
-from warlockd.host.locks import PidLock, lock_folder
-from warlockd.protocol import use_address
+from warlockd.host.locks import PidLock, is_listening, lock_folder
 
 
 @contextlib.contextmanager
@@ -36,14 +34,8 @@ def claim(config: Config, pidfile: str | None) -> Iterator[None]:
 
 def _require_silence(path: str) -> None:
     """The lock speaks only for daemons like this one, and only while nobody deletes its file."""
-    with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK) as probe:
-        try:
-            use_address(probe.connect, path)
-        except (FileNotFoundError, ConnectionRefusedError):
-            return
-        except BlockingIOError:
-            pass  # It is there, though too busy to accept.
-    raise WarlockdError(f"something is already listening on {path}: stop it, or change socket.path")
+    if is_listening(path):
+        raise WarlockdError(f"something is already listening on {path}: stop it, or change socket.path")
 
 
 def _lock_pidfile(path: str) -> PidLock:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from warlockd.agent.shared import Shared
 from warlockd.config.changes import describe_changes, hold_back
 from warlockd.config.load import ConfigSource, is_app_file
-from warlockd.host.inotify import Watcher
+from warlockd.host.inotify import FileWatcher
 from warlockd.host.loop import Timer
 from warlockd.model import Level
 
@@ -30,9 +30,9 @@ class Reloader:
         self._timer = Timer(shared.loop, self._look_again)
         self._first_event = 0.0
         self._failure: str | None = None
-        self._watcher: Watcher | None = None
+        self._watcher: FileWatcher | None = None
         try:
-            self._watcher = Watcher(shared.loop, self._notice, is_app_file)
+            self._watcher = FileWatcher(shared.loop, self._notice, is_app_file)
         except OSError as error:
             self._cannot_watch(str(error))
         self._watch()

@@ -10,7 +10,6 @@ from msgspec.structs import asdict, replace
 from warlockd.agent import requests
 from warlockd.agent.access import Caller
 from warlockd.agent.connection import Exchange
-from warlockd.agent.log import fields_for
 from warlockd.agent.scheduler import Scheduler
 from warlockd.agent.schedules import Schedule
 from warlockd.agent.server import Handlers
@@ -44,17 +43,12 @@ class ScheduleDesk:
         }
 
     def visible(self, caller: Caller, schedules: Iterable[Schedule]) -> Iterator[Schedule]:
-        for schedule in schedules:
-            try:
-                if caller.scope is None or caller.may_see(schedule.owner()):
-                    yield schedule
-            except PermissionDenied:
-                continue
+        return (schedule for schedule in schedules if _may_see(caller, schedule))
 
     def problems_for(self, caller: Caller) -> list[Problem]:
         """What is wrong in the config, as far as the caller may know it."""
         access, config = self._shared.access, self._shared.config
-        if caller.uid in (0, access.own_uid):
+        if access.is_admin(caller.uid):
             return list(config.problems)
         own = set()
         for app in config.apps.values() if config.problems else ():
@@ -65,7 +59,7 @@ class ScheduleDesk:
 
     def run_again(self, caller: Caller, execution: Task) -> View:
         schedule = self._scheduler.schedules.get(execution.series or "")
-        if not schedule or not any(self.visible(caller, [schedule])):
+        if not schedule or not _may_see(caller, schedule):
             raise InvalidTask(f"the schedule that {execution.id} belongs to is no longer configured")
         return self._start(schedule, None)
 
@@ -114,14 +108,13 @@ class ScheduleDesk:
 
     def _pause(self, exchange: Exchange, request: requests.Pause | requests.Resume) -> object:
         schedule = self._find(exchange.caller, request.name)
-        paused, entry = isinstance(request, requests.Pause), schedule.entry
+        paused = isinstance(request, requests.Pause)
         if changed := paused != schedule.state.paused:
             self._shared.store.commit(replace(schedule.state, paused=paused))
             schedule.set_paused(paused)
             self._shared.events.touch()
             by = self._shared.access.name_of(exchange.caller.uid)
-            message = f"Schedule '{entry.name}' {'paused' if paused else 'resumed'} by {by}"
-            self._shared.log.log(Level.NOTICE, message, fields_for(entry.tag, entry.app))
+            schedule.say(Level.NOTICE, f"{'paused' if paused else 'resumed'} by {by}")
         return {"changed": changed}
 
     def _find(self, caller: Caller, name: str) -> Schedule:
@@ -135,3 +128,10 @@ class ScheduleDesk:
 
     def _note_ready(self) -> None:
         self._ready_since = self._shared.now()
+
+
+def _may_see(caller: Caller, schedule: Schedule) -> bool:
+    try:
+        return caller.scope is None or caller.may_see(schedule.owner())
+    except PermissionDenied:  # Its user has been deleted.
+        return False

@@ -60,11 +60,11 @@ class Scheduler:
         now, entries, old, self.schedules = self.shared.now(), self._configured(), self.schedules, {}
         states = self._stored_states() if entries.keys() - old.keys() else {}
         changes: dict[str, list[str]] = {"added": [], "changed": [], "removed": []}
-        retimed = []
+        retimed = set()
         for key, entry in entries.items():
             schedule = old.pop(key, None)
             if schedule is None or schedule.entry.when != entry.when:
-                retimed.append(key)
+                retimed.add(key)
             if schedule is None:
                 changes["added"].append(entry.name)
                 if schedule := self._removed.pop(key, None):
@@ -81,7 +81,7 @@ class Scheduler:
         self._removed = {key: each for key, each in (self._removed | old).items() if each.executions}
         self._rebuild_timeline()
         self._rebuild_lines()
-        self.tracker.reload(self._tracked(), set(retimed), now)
+        self.tracker.reload(self._tracked(), retimed, now)
         return "; ".join(f"{verb} {_abridge(names)}" for verb, names in changes.items() if names)
 
     def line_up(self, execution: Execution) -> None:
@@ -127,8 +127,9 @@ class Scheduler:
 
     def _tracked(self) -> list[Entry]:
         entries, warnings = catchup.tracked(self.shared.config.schedules)
-        for level, message in warnings if self.shared.config.catchup else ():
-            self.shared.log.log(level, message)
+        if self.shared.config.catchup:
+            for level, message in warnings:
+                self.shared.log.log(level, message)
         return entries
 
     def _stored_states(self) -> dict[str, ScheduleState]:
@@ -188,4 +189,4 @@ class Scheduler:
 
 
 def _abridge(names: list[str]) -> str:
-    return ", ".join(names[:10]) + (f" and {len(names) - 10} more" if names[10:] else "")
+    return ", ".join(names[:10]) + (f" and {len(names) - 10} more" if len(names) > 10 else "")

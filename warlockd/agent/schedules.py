@@ -1,9 +1,9 @@
 """One configured schedule while the daemon runs: its executions, its overlap rule, and its memory."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol
 
-import msgspec
+from msgspec.structs import replace
 
 from warlockd.agent import lifecycle
 from warlockd.agent.log import fields_for
@@ -111,7 +111,7 @@ class Schedule:
             self.entry, self._marked, self.state.mark = entry, None, None
             self._begin_anew(now)
         self.entry = entry
-        for execution in filter(lambda each: each.is_waiting_occurrence, self.executions):
+        for execution in self._waiting_occurrences():
             task = execution.task
             try:
                 execution.task, execution.work = self._draft(task.id, task.kind, task.due)
@@ -176,14 +176,14 @@ class Schedule:
     def begin(self, execution: Execution) -> None:
         """Records that a run starts, and takes its slot."""
         shared, now = self._home.shared, self._home.shared.now()
-        if not self._is_still_owners(execution):
-            self._say(Level.WARN, f"has another user now, so its execution {execution.task.id} ends here")
+        if not self._has_same_owner(execution):
+            self.say(Level.WARN, f"has another user now, so its execution {execution.task.id} ends here")
             self.cancel(execution)
             return
         task = execution.task = lifecycle.begun(execution.task, now)
         late = now - execution.ready_at
         if late >= _LATE:
-            self._say(Level.WARN, f"starts {format_duration(late)} late")
+            self.say(Level.WARN, f"starts {format_duration(late)} late")
         if task.attempts == 1 and task.kind is not Kind.MANUAL:
             self._note_start(execution, late)
         shared.store.record(Change(task, execution.work), self.state)
@@ -215,9 +215,7 @@ class Schedule:
         if execution is self._marked and state.mark:
             status = record.CANCELLED if task.status is Status.INTERRUPTED else task.status
             self._marked = None
-            self._mark(
-                msgspec.structs.replace(state.mark, status=status, finished=task.changed, exit_code=exit_code)
-            )
+            self._mark(replace(state.mark, status=status, finished=task.changed, exit_code=exit_code))
         self._line_up_waiting()
 
     def remember(self, task: Task) -> None:
@@ -228,6 +226,12 @@ class Schedule:
         if task.status is Status.COMPLETE:
             self.state.last_success = task.changed
 
+    def say(self, level: Level, predicate: str) -> None:
+        entry = self.entry
+        self._home.shared.log.log(
+            level, f"Schedule '{entry.name}' {predicate}", fields_for(entry.tag, entry.app)
+        )
+
     @property
     def _is_full(self) -> bool:
         """Whether its overlap rule has no room for another execution."""
@@ -235,7 +239,7 @@ class Schedule:
             return any(not each.task.runs for each in self.executions)
         return self.entry.overlap == "skip" and bool(self.executions)
 
-    def _is_still_owners(self, execution: Execution) -> bool:
+    def _has_same_owner(self, execution: Execution) -> bool:
         """A retry must not hand the former user the settings of the new one."""
         try:
             return self.owner() == execution.task.owner
@@ -255,7 +259,7 @@ class Schedule:
     def _catch_up(self, due: float) -> None:
         if due > self._home.shared.now():
             self.note = None
-            self._say(Level.NOTICE, f"needs no catch-up: the clock is now before {self._time(due)}")
+            self.say(Level.NOTICE, f"needs no catch-up: the clock is now before {self._time(due)}")
         elif self._home.tracker.history and self.entry.catchup.wanted:
             self.progress.claim(due)
             self._fall_due(due, Kind.CATCHUP)
@@ -270,8 +274,8 @@ class Schedule:
             self._skip(due, _PAUSED, Level.INFO)
         elif entry.when.recurs and 0 < entry.catchup.max_age < now - ready_at:
             self._skip(due, catchup.too_old_reason(entry))
-        elif waiting := next((each for each in self.executions if each.is_waiting_occurrence), None):
-            self._say(
+        elif waiting := next(self._waiting_occurrences(), None):
+            self.say(
                 Level.NOTICE, f"is due again at {self._time(due)} and has not started: one run serves both"
             )
             waiting.task.due, waiting.task.kind = due, kind
@@ -283,8 +287,11 @@ class Schedule:
             except WarlockdError as error:
                 self._skip(due, str(error), Level.ERROR)
 
+    def _waiting_occurrences(self) -> Iterator[Execution]:
+        return (each for each in self.executions if each.is_waiting_occurrence)
+
     def _call_off_waiting(self) -> None:
-        for execution in filter(lambda each: each.is_waiting_occurrence, self.executions):
+        for execution in self._waiting_occurrences():
             self.cancel(execution)
 
     def _draft(self, task_id: str, kind: Kind, due: float) -> tuple[Task, Work]:
@@ -314,10 +321,10 @@ class Schedule:
 
     def _skip(self, due: float, reason: str, level: Level = Level.NOTICE) -> None:
         self.note = Note(self._home.shared.now(), due, "skip", reason)
-        self._say(level, f"skips its execution at {self._time(due)}, because {reason}")
+        self.say(level, f"skips its execution at {self._time(due)}, because {reason}")
         # It was not missed. An execution that is under way stands in for it, and keeps its own status.
         if self._marked and self.state.mark:
-            self._mark(msgspec.structs.replace(self.state.mark, due=due))
+            self._mark(replace(self.state.mark, due=due))
         else:
             self._mark(Mark(self.entry.when.text, due, record.SKIPPED))
         self._home.shared.store.record(self.state)
@@ -326,12 +333,6 @@ class Schedule:
         self.state.mark = mark
         if self.is_tracked:
             self._home.tracker.write(self.entry, mark)
-
-    def _say(self, level: Level, predicate: str) -> None:
-        entry = self.entry
-        self._home.shared.log.log(
-            level, f"Schedule '{entry.name}' {predicate}", fields_for(entry.tag, entry.app)
-        )
 
     def _time(self, timestamp: float) -> str:
         return format_time(timestamp, self.entry.when.timezone)

@@ -122,7 +122,7 @@ class Onlooker:
         del self._events.onlookers[self._notice]
 
 
-class Errand:
+class SlowAnswer:
     """Works out a long answer one step a turn, so that timers fire in between."""
 
     def __init__(self, shared: Shared, exchange: Exchange, steps: Generator[None, None, object]) -> None:

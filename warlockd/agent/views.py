@@ -16,7 +16,9 @@ def task_view(shared: Shared, task: Task, run: Run | None, output: str | None = 
     if task.status is Status.RUNNING or (run and run.execution != task.execution and not task.period):
         run = None
     between_executions = task.kind is Kind.INTERVAL and not task.attempts
-    finished = run.finished if run and between_executions else task.changed if task.status.is_over else None
+    finished = task.changed if task.status.is_over else None
+    if run and between_executions:
+        finished = run.finished
     return {
         "id": task.id,
         "tag": task.tag,

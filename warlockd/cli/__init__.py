@@ -14,7 +14,7 @@ EXIT_BAD_CONFIG = 78
 # Each command's module is imported only when it is run, which keeps every start-up short.
 _SECTIONS = {
     "The daemon": {
-        "run": "service:run",
+        "run": "running:run",
         "stop": "service:stop",
         "restart": "service:restart",
         "reload": "service:reload",
@@ -24,7 +24,7 @@ _SECTIONS = {
         "top": "top:top",
         "tasks": "listing:tasks",
         "show": "listing:show",
-        "logs": "following:logs",
+        "logs": "logs:logs",
         "metrics": "metrics:metrics",
     },
     "Steering": {
@@ -39,10 +39,10 @@ _SECTIONS = {
     "Schedules": {
         "schedules": "overview:schedules",
         "why": "why:why",
-        "check": "service:check",
+        "check": "checking:check",
         "next": "foresight:next_",
         "plan": "foresight:plan",
-        "history": "foresight:history",
+        "history": "history:history",
         "import-crontab": "crontab:import_crontab",
     },
 }

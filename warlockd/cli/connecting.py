@@ -49,10 +49,12 @@ def start_command(config_file: str | None, environment: str | None) -> str:
 
     if config_file == SYSTEM_FILE:
         return "sudo systemctl start warlockd"
-    options = {"--config": config_file, "--env": environment}
-    return shlex.join(
-        ["warlockd", "run", *(word for pair in options.items() if pair[1] for word in pair if word)]
-    )
+    words = ["warlockd", "run"]
+    if config_file:
+        words += ["--config", config_file]
+    if environment:
+        words += ["--env", environment]
+    return shlex.join(words)
 
 
 def connect(socket: str | None, **options: Any) -> Client:

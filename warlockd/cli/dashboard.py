@@ -1,5 +1,6 @@
 """What `top` draws, from one look at the daemon and the size of the terminal."""
 
+import math
 from datetime import datetime
 from typing import NamedTuple
 
@@ -57,7 +58,9 @@ def draw(snapshot: Snapshot, age: float, width: int, height: int | None) -> list
     )
     for section, count in shares:
         hidden = section.total - count
-        note = f"  {hidden:,} more" if hidden > 0 else "" if count else "  nothing"
+        note = "" if count else "  nothing"
+        if hidden > 0:
+            note = f"  {hidden:,} more"
         lines += [[], [Styled(section.title, "bold"), Styled(note, "dim")], *rows[:count]]
         del rows[:count]
     return [grid.cut(grid.as_line(line), width) for line in lines[:height]]
@@ -91,7 +94,7 @@ def _gauges(report: Json, width: int) -> list[Line]:
     for name, pool in pools:
         used, limit = pool["used"], pool["limit"]
         size = min(limit, cells)
-        filled = min(-(-used * size // max(limit, 1)), size)
+        filled = min(math.ceil(used * size / max(limit, 1)), size)
         bar = [
             Styled(full * filled, "yellow" if used >= limit else "cyan"),
             Styled(empty * (size - filled), "dim"),

@@ -23,7 +23,7 @@ PIPE_WIDTH = 100
 """For drawings, which need some width even where nothing has to fit."""
 
 _MOST_ROWS_WRAPPED = 500  # rich takes over a millisecond to lay out a row.
-_GAP = "  "
+GAP = "  "
 _STATUS_STYLES = {
     "complete": "green",
     "running": "cyan",
@@ -52,7 +52,7 @@ def status_cell(status: str) -> Styled:
 
 def print_line(*parts: str | Styled) -> None:
     """One line, which a terminal wraps between words."""
-    cleaned = [_clean(part) for part in parts]
+    cleaned = [clean(part) for part in parts]
     if sys.stdout.isatty():
         console().print(_rich_text(*cleaned))
     else:
@@ -81,7 +81,7 @@ def lines_of(text: str) -> list[str]:
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]], right: Collection[str] = ()) -> None:
     """`right` names the columns to align right. With no headings, the rows stand alone."""
-    cells = [[_clean(cell) for cell in row] for row in rows]
+    cells = [[clean(cell) for cell in row] for row in rows]
     if not cells:
         return
     aligned_right = [heading in right for heading in headings] or [False] * len(cells[0])
@@ -92,7 +92,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]], right: 
         return
     widths = [max(text_width(cell.text) for cell in column) for column in zip(*cells, strict=True)]
     for row in cells:
-        _write(_GAP.join(map(pad, (cell.text for cell in row), widths, aligned_right)).rstrip())
+        _write(GAP.join(map(pad, (cell.text for cell in row), widths, aligned_right)).rstrip())
 
 
 def print_json(value: object) -> None:
@@ -115,6 +115,12 @@ def local_time(timestamp: float, timezone: str) -> datetime:
 def format_moment(timestamp: float, timezone: str) -> str:
     """Such as "2030-03-07 14:00:05"."""
     return f"{local_time(timestamp, timezone):%Y-%m-%d %H:%M:%S}"
+
+
+def format_clock(timestamp: float, timezone: str) -> str:
+    """Such as "14:00", with seconds only where there are some."""
+    local = local_time(timestamp, timezone)
+    return f"{local:%H:%M:%S}" if local.second else f"{local:%H:%M}"
 
 
 def format_relative(timestamp: float, now: float) -> str:
@@ -147,6 +153,12 @@ def plain(text: str) -> str:
     return _encodable(printable(text).replace("\t", " "))
 
 
+def clean(cell: Cell) -> Styled:
+    if cell is None:
+        return Styled("-", "dim")
+    return Styled(plain(cell)) if isinstance(cell, str) else Styled(plain(cell.text), cell.style)
+
+
 def drawable(marks: str, in_ascii: str) -> str:
     """The marks, or their stand-ins where the output cannot carry them."""
     return marks if _encodable(marks) == marks else in_ascii
@@ -161,12 +173,6 @@ def console() -> "Console":
 def _encodable(text: str) -> str:
     encoding = sys.stdout.encoding
     return text.encode(encoding, "backslashreplace").decode(encoding)
-
-
-def _clean(cell: Cell) -> Styled:
-    if cell is None:
-        return Styled("-", "dim")
-    return Styled(plain(cell)) if isinstance(cell, str) else Styled(plain(cell.text), cell.style)
 
 
 def _write(line: str) -> None:

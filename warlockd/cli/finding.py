@@ -46,14 +46,18 @@ def tasks_named(client: Client, tag: str, most: int) -> list[Task]:
         return []
     schedule = find_schedule(client, tag)
     if schedule and not schedule["tag"]:
-        found = get_each(client, [*(result["task_id"] for result in schedule["recent"]), *schedule["active"]])
-        return found[::-1][:most]
+        return get_each(client, execution_ids(schedule))[::-1][:most]
     tag, app = (schedule["tag"], schedule["app"]) if schedule else (tag, None)
     found = [
         *client.tasks(limit=most, status=(Status.RUNNING, Status.PENDING), tag=tag, app=app),
         *client.tasks(limit=most, tag=tag, app=app),
     ]
     return list({task.id: task for task in found}.values())[:most]
+
+
+def execution_ids(schedule: Json) -> list[str]:
+    """Oldest first: the recent ones, and then those that are not over."""
+    return [*(result["task_id"] for result in schedule["recent"]), *schedule["active"]]
 
 
 def get_each(client: Client, ids: Iterable[str]) -> list[Task]:
@@ -123,10 +127,10 @@ def filter_options(command: Callable[..., None]) -> Callable[..., None]:
     return with_filters
 
 
-def read_filters(typed: Json, status: Json) -> Filters:
+def read_filters(typed: Json, report: Json) -> Filters:
     filters: Any = dict(typed)
     for name in typed.keys() & {"since", "until"}:
-        moment = parse_time(typed[name], f"--{name}", status["timezone"], status["now"], backwards=True)
+        moment = parse_time(typed[name], f"--{name}", report["timezone"], report["now"], backwards=True)
         filters[name] = datetime.fromtimestamp(moment, UTC)
     read: Filters = filters
     return read

@@ -1,8 +1,6 @@
-"""The commands that need no daemon to say what ran and what will: `next`, `plan` and `history`."""
+"""The commands that need no daemon to say what will run: `next` and `plan`."""
 
 import itertools
-import os
-import socket
 import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -12,15 +10,13 @@ import click
 from warlockd.cli import display
 from warlockd.cli.display import Cell, Styled
 from warlockd.cli.options import TIME_FORMS, TIMEZONE, config_option, env_option, json_option, parse_time
-from warlockd.errors import WarlockdError
-from warlockd.model import Level, format_duration, printable
+from warlockd.model import printable
 from warlockd.schedule.when import When, parse_when
 from warlockd.schedule.zones import format_time
 
 if TYPE_CHECKING:
     from warlockd.config.resolved import Config
     from warlockd.schedule.plan import Plan
-    from warlockd.schedule.record import Record
 
 _DAY = 86400
 _SCHEDULES_SHOWN = 20
@@ -107,8 +103,9 @@ def plan(
       warlockd plan --down "fri 18:00" "mon 08:00" --until +6h
     """
     from warlockd.cli.plan_report import print_report
+    from warlockd.config.load import load_config
 
-    config = _load(config_file, environment)
+    config = load_config(config_file, environment, or_system=True)
     for problem in (*config.problems, *config.warnings):
         display.warn(str(problem))
     made, premise = _make_plan(config, down, until, time.time())
@@ -122,7 +119,9 @@ def _make_plan(
     config: "Config", down: tuple[str, str] | None, until: str | None, now: float
 ) -> "tuple[Plan, str]":
     """The plan, and what it supposes."""
+    from warlockd.cli.history import read_history
     from warlockd.cli.plan_report import moment, outage_premise
+    from warlockd.host.locks import is_listening
     from warlockd.schedule.plan import StartPolicy, plan_outage, plan_running, plan_start
 
     entries, timezone = config.schedules, config.timezone
@@ -141,25 +140,13 @@ def _make_plan(
     if down:
         stop = parse_time(down[0], "--down", timezone, now)
         start = later(down[1], "--down", stop)
-        return plan_outage(entries, policy, stop, start, horizon(start)), outage_premise(
-            stop, start, timezone
-        )
+        premise = outage_premise(stop, start, timezone)
+        return plan_outage(entries, policy, stop, start, horizon(start)), premise
     if is_listening(config.socket_path):
         return plan_running(entries, now, horizon(now)), f"From now, {moment(now, timezone)}"
     records = read_history(config.history_file) if config.catchup else {}
     premise = f"If the daemon starts now, {moment(now, timezone)}"
     return plan_start(entries, records, policy, now, horizon(now)), premise
-
-
-def is_listening(path: str) -> bool:
-    with socket.socket(socket.AF_UNIX) as probe:
-        probe.setblocking(False)
-        try:
-            probe.connect(path)
-        except OSError as error:
-            # A daemon that is too busy for us, or closed to us, is still running.
-            return isinstance(error, BlockingIOError | PermissionError)
-    return True
 
 
 def _print_events(made: "Plan", timezone: str, limit: int) -> None:
@@ -177,79 +164,3 @@ def _print_events(made: "Plan", timezone: str, limit: int) -> None:
     if left_out := next(events, None):
         at = format_time(left_out.at, timezone)
         display.warn(f"The list stops after {limit:,} events, at {at}. Raise --limit for more.")
-
-
-@click.command()
-@config_option
-@env_option
-@json_option
-def history(config_file: str | None, environment: str | None, as_json: bool) -> None:
-    """Show each schedule's latest execution, read from the history file.
-
-    It works whether or not the daemon is running, and changes nothing.
-
-    \b
-    Example:
-      warlockd history --config /etc/warlockd/warlockd.toml
-    """
-    from warlockd.schedule.record import name_of
-
-    config = _load(config_file, environment)
-    records = sorted(read_history(config.history_file).values(), key=name_of)
-    if as_json:
-        display.print_json_list(records)
-        return
-    if not config.catchup:
-        display.warn("Catch-up is disabled, so nothing is being recorded. task.catchup.enabled turns it on.")
-    if not records:
-        display.print_line(f"There are no records in {config.history_file}.")
-    now = time.time()
-    display.print_table(
-        ["SCHEDULE", "WHEN", "STATUS", f"DUE ({config.timezone})", "LAST EXECUTION"],
-        (
-            [
-                name_of(record),
-                record["when"],
-                display.status_cell(record["status"]),
-                display.format_moment(record["due"], config.timezone),
-                _last_execution(record, now),
-            ]
-            for record in records
-        ),
-    )
-
-
-def _last_execution(record: "Record", now: float) -> Cell:
-    if record["started"] is None:
-        return None
-    facts = [display.format_relative(record["started"], now) + " as a catch-up" * record["catchup"]]
-    if record["finished"] is not None:
-        facts.append(f"took {format_duration(max(record['finished'] - record['started'], 0))}")
-    if record["exit_code"]:
-        facts.append(f"exit {record['exit_code']}")
-    return ", ".join(facts)
-
-
-def _load(config_file: str | None, environment: str | None) -> "Config":
-    from warlockd.config.load import load_config
-
-    return load_config(config_file, environment, or_system=True)
-
-
-class _RaisingLog:
-    def log(self, level: int, message: str) -> None:
-        if level >= Level.ERROR:
-            raise WarlockdError(message)
-
-
-def read_history(file: str) -> "dict[str, Record]":
-    """No records where there is no file. One that cannot be read is an error."""
-    from warlockd.store.history import History
-
-    try:
-        os.stat(file)
-    except OSError as error:
-        if isinstance(error, FileNotFoundError):
-            return {}
-    reader = History.open(file, _RaisingLog())
-    return reader.all() if reader else {}

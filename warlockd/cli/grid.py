@@ -5,11 +5,9 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from warlockd.cli import display
-from warlockd.cli.display import Cell, Styled
+from warlockd.cli.display import GAP, Cell, Styled
 
 Line = list[Styled]
-
-_GAP = "  "
 
 
 class Column(NamedTuple):
@@ -44,7 +42,7 @@ def lay_out(
         for index, room in widths.items():
             cell = cut(row[index], room)
             spaces = Styled(" " * (room - width_of(cell)))
-            line += [spaces, *cell, Styled(_GAP)] if columns[index].right else [*cell, spaces, Styled(_GAP)]
+            line += [spaces, *cell, Styled(GAP)] if columns[index].right else [*cell, spaces, Styled(GAP)]
         while line and not line[-1].text.strip():
             line.pop()
         lines.append(line if width is None else cut(line, width))
@@ -52,10 +50,8 @@ def lay_out(
 
 
 def as_line(cell: Cell | Line) -> Line:
-    if cell is None:
-        return [Styled("-", "dim")]
-    parts = cell if isinstance(cell, list) else [Styled(cell) if isinstance(cell, str) else cell]
-    return [Styled(display.plain(part.text), part.style) for part in parts]
+    parts: Sequence[Cell] = cell if isinstance(cell, list) else [cell]
+    return [display.clean(part) for part in parts]
 
 
 def width_of(line: Line) -> int:
@@ -81,7 +77,7 @@ def _fit(columns: Sequence[Column], wanted: dict[int, int], width: int) -> dict[
     widths: dict[int, int] = {}
 
     def room() -> int:
-        return width - sum(widths.values()) - len(_GAP) * (len(widths) - 1)
+        return width - sum(widths.values()) - len(GAP) * (len(widths) - 1)
 
     for index in sorted(wanted, key=lambda index: columns[index].spare):
         widths[index] = min(columns[index].least or wanted[index], wanted[index])

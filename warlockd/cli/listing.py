@@ -76,15 +76,17 @@ def _print_tasks(found: list[Task], clock: Clock) -> None:
                 task.name,
                 display.status_cell(task.status),
                 clock.exact(task.started) if task.started else None,
-                clock.since(task.started)
-                if task.status is Status.RUNNING and task.started
-                else phrases.took(task),
+                _length(task, clock),
                 *(getattr(task, name) for name in varying),
                 _note(task, clock),
             ]
             for task in found
         ),
     )
+
+
+def _length(task: Task, clock: Clock) -> str | None:
+    return clock.since(task.started) if task.status is Status.RUNNING and task.started else phrases.took(task)
 
 
 def _note(task: Task, clock: Clock) -> str:
@@ -122,7 +124,7 @@ def show(socket: str | None, name: str, limit: int, as_json: bool) -> None:
     task = find_task(client, name)
     runs = client.runs(task.id, limit=limit or None)[::-1]
     stored = client.request("get", id=task.id)
-    arguments = {name: stored[name] for name in ("params", "kwargs")}
+    arguments = {"params": stored["params"], "kwargs": stored["kwargs"]}
     if as_json:
         display.print_json({**task._asdict(), **arguments, "runs": [run._asdict() for run in runs]})
         return

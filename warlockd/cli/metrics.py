@@ -78,7 +78,8 @@ def _as_text(families: Iterable[Family]) -> str:
         lines += [f"# HELP {name} {family.help}", f"# TYPE {name} {family.type}"]
         for labels, value, suffix in family.samples:
             pairs = ",".join(f'{label}="{text.translate(_ESCAPES)}"' for label, text in labels.items())
-            lines.append(f"{name}{suffix}{f'{{{pairs}}}' if pairs else ''} {value}")
+            selector = "{" + pairs + "}" if pairs else ""
+            lines.append(f"{name}{suffix}{selector} {value}")
     return "\n".join(lines) + "\n"
 
 

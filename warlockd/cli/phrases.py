@@ -43,7 +43,7 @@ class Clock(NamedTuple):
         local, today = (display.local_time(each, self.timezone) for each in (_seconds(at), self.now))
         near = {-1: "yesterday", 0: "today", 1: "tomorrow"}.get((local.date() - today.date()).days)
         day = near or f"on {local:%a} {local.day} {local:%b %Y}"
-        return f"{day} at {local:%H:%M:%S}".removesuffix("" if local.second else ":00")
+        return f"{day} at {display.format_clock(_seconds(at), self.timezone)}"
 
     def since(self, at: float | datetime) -> str:
         return format_duration(max(round(self.now - _seconds(at)), 0))
@@ -93,10 +93,10 @@ def prospect(task: Task, clock: Clock) -> str:
         return "awaiting a retry" if is_retry else "waiting to start"
     if task.next_run.timestamp() <= clock.now:
         return f"waiting for a slot, due {clock.relative(task.next_run)}"
-    verb = (
-        "retries" if is_retry else f"every {format_duration(task.period)}, next" if task.period else "starts"
-    )
-    return f"{verb} {clock.relative(task.next_run)}"
+    start = clock.relative(task.next_run)
+    if is_retry:
+        return f"retries {start}"
+    return f"every {format_duration(task.period)}, next {start}" if task.period else f"starts {start}"
 
 
 def sparkline(results: list[Json]) -> Line:
@@ -114,10 +114,11 @@ def sparkline(results: list[Json]) -> Line:
     return line
 
 
-def backlog(status: Json) -> str | None:
-    waiting = status["backlog"]
+def backlog(report: Json) -> str | None:
+    waiting = report["backlog"]
+    at_least = "at least " if waiting["more"] else ""
     parts = [
-        "at least " * waiting["more"] + count(waiting["tasks"], "task") if waiting["tasks"] else "",
+        at_least + count(waiting["tasks"], "task") if waiting["tasks"] else "",
         count(waiting["schedules"], "schedule") if waiting["schedules"] else "",
     ]
     if not any(parts):

@@ -3,7 +3,7 @@
 import itertools
 
 from warlockd.cli import display, timeline
-from warlockd.cli.display import Cell, Styled
+from warlockd.cli.display import Cell, Styled, format_clock
 from warlockd.model import format_duration
 from warlockd.schedule.plan import Event, Outlook, Plan
 from warlockd.schedule.words import count
@@ -30,13 +30,13 @@ def print_report(plan: Plan, premise: str, timezone: str, most: int) -> None:
 
 def outage_premise(stop: float, start: float, timezone: str) -> str:
     same_day = display.local_time(stop, timezone).date() == display.local_time(start, timezone).date()
-    end = _clock(start, timezone) if same_day else moment(start, timezone)
+    end = format_clock(start, timezone) if same_day else moment(start, timezone)
     return f"If the daemon is down from {moment(stop, timezone)} to {end} ({format_duration(start - stop)})"
 
 
 def moment(at: float, timezone: str) -> str:
     local = display.local_time(at, timezone)
-    return f"{local:%a} {local.day} {local:%b %Y} {_clock(at, timezone)}"
+    return f"{local:%a} {local.day} {local:%b %Y} {format_clock(at, timezone)}"
 
 
 def _print_start(plan: Plan, timezone: str, most: int) -> None:
@@ -104,9 +104,4 @@ def _short(at: float, plan: Plan, timezone: str) -> str:
     days = abs((local.date() - display.local_time(plan.start, timezone).date()).days)
     if days > 6:
         return moment(at, timezone)
-    return f"{local:%a} {_clock(at, timezone)}" if days else _clock(at, timezone)
-
-
-def _clock(at: float, timezone: str) -> str:
-    local = display.local_time(at, timezone)
-    return f"{local:%H:%M:%S}" if local.second else f"{local:%H:%M}"
+    return f"{local:%a} {format_clock(at, timezone)}" if days else format_clock(at, timezone)

@@ -1,9 +1,7 @@
-"""Commands about the daemon itself: run, stop, restart, reload and check."""
+"""Steering a daemon that is running: `stop`, `restart` and `reload`."""
 
 import os
 import select
-import signal
-from typing import Any
 
 import click
 
@@ -11,30 +9,6 @@ from warlockd.cli.connecting import connect, socket_options
 from warlockd.client.blocking import Client
 from warlockd.errors import ConfigError, Unavailable, WarlockdError
 from warlockd.model import printable
-
-
-@click.command()
-@click.option(
-    "--config", "config_file", metavar="FILE", help="Default: configs/agent.json or configs/agent.toml."
-)
-@click.option(
-    "--env", "environment", metavar="NAME", help="The config's environment. Default: $APPLICATION_ENV."
-)
-@click.option("--system", is_flag=True, help="Be the host's service, with /etc/warlockd/warlockd.toml.")
-@click.option("--daemon", "detach", is_flag=True, help="Go into the background once start-up has worked.")
-@click.option("--pidfile", metavar="FILE", help="Default with --daemon: warlockd.pid in the runtime folder.")
-def run(config_file: str | None, environment: str | None, **options: Any) -> None:
-    """Run the daemon.
-
-    \b
-    Example:
-      warlockd run --config agent.toml
-    """
-    # These wait until the loop can handle them. Until then SIGHUP would kill, and PID 1 would miss SIGTERM.
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
-    from warlockd.agent import launch
-
-    launch.run(config_file, environment, **options)
 
 
 @click.command()
@@ -102,55 +76,6 @@ def reload(socket: str | None) -> None:
         click.echo(f"The change of {setting} needs a restart.")
     if answer["problems"]:
         raise ConfigError("\n".join([*answer["problems"], "not applied: the last good version stays"]))
-
-
-@click.command()
-@click.option("--config", "config_file", metavar="FILE", help="Default: configs/agent.*, else the service's.")
-@click.option(
-    "--env", "environment", metavar="NAME", help="The config's environment. Default: $APPLICATION_ENV."
-)
-@click.option("--system", is_flag=True, help="Read the config as the service would, with its defaults.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def check(config_file: str | None, environment: str | None, system: bool, as_json: bool) -> None:
-    """Find every problem in the config, including actions that do not import.
-
-    Each app is started as its user, and its bootstrap is called. No action is.
-
-    \b
-    Example:
-      warlockd check --config agent.toml
-    """
-    from warlockd.agent.check import Checker
-    from warlockd.cli.display import print_json, warn
-    from warlockd.config.load import load_config
-
-    try:
-        config = load_config(config_file, environment, system=system, or_system=True)
-    except ConfigError as error:
-        if as_json:
-            print_json({"problems": str(error).split("\n"), "warnings": []})
-        raise
-    checker = Checker(config)
-    checker.check()
-    problems = [str(problem) for problem in (*config.problems, *checker.problems)]
-    warnings = [str(warning) for warning in (*config.warnings, *checker.unchecked)]
-    if as_json:
-        print_json({"problems": problems, "warnings": warnings})
-    for warning in warnings:
-        warn(f"warning: {warning}")
-    if problems:
-        raise ConfigError("\n".join(problems))
-    if not as_json:
-        counts = f"{_count(len(config.schedules), 'schedule')} in {_count(len(config.apps), 'app')}"
-        click.echo(
-            printable(
-                f"{config.file} is good: {counts}." if config.file else "No config file: the defaults apply."
-            )
-        )
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _pin(client: Client) -> int:

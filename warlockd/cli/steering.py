@@ -48,7 +48,8 @@ def cancel(
             display.print_line(f"Cancelled {count(len(cancelled), 'task')}.")
     if as_json:
         display.print_json_list(cancelled)
-    sys.exit(len(cancelled) < len(set(names)))
+    if len(cancelled) < len(set(names)):
+        sys.exit(1)
 
 
 def _cancel_named(client: Client, names: tuple[str, ...], *, quietly: bool) -> list[str]:

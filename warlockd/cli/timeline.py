@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 
-from warlockd.cli import display
+from warlockd.cli import display, grid
 from warlockd.cli.display import Styled
 from warlockd.schedule.plan import Outlook, Plan
 
@@ -17,7 +17,7 @@ IDLE = Styled("─", "dim")
 TICK = Styled("┬", "dim")
 
 _LEGEND = {RUN: "runs", CATCHUP: "catch-up", MISSED: "missed", DOWN: "down"}
-_ASCII = str.maketrans("●◆✕░─┬…", "oCx#-+~")
+_ASCII = str.maketrans("●◆✕░─┬", "oCx#-+")
 _HOUR, _DAY = 3600, 86400
 _STEPS = (
     *(1, 5, 15, 30, 60, 300, 900, 1800),
@@ -143,13 +143,8 @@ def _merged(marks: list[Styled]) -> list[Styled]:
 
 def _drawable(marks: Styled) -> Styled:
     """The same in ASCII, for an output that cannot carry the rest."""
-    return marks if display.plain(RUN.text) == RUN.text else Styled(marks.text.translate(_ASCII), marks.style)
+    return Styled(display.drawable(marks.text, marks.text.translate(_ASCII)), marks.style)
 
 
 def _fitted(name: str, width: int) -> str:
-    if display.text_width(name) > width:
-        name = name[:width]
-        while display.text_width(name) >= width:
-            name = name[:-1]
-        name += _drawable(Styled("…")).text
-    return display.pad(name, width)
+    return display.pad("".join(part.text for part in grid.cut([Styled(name)], width)), width)

@@ -54,7 +54,7 @@ def is_at_boot(schedule: Json) -> bool:
 
 def _latest_note(schedule: Json) -> Json | None:
     note: Json | None = schedule["decision"]
-    return note if note and note["kind"] != "manual" and note["due"] >= (schedule["previous"] or 0) else None
+    return note if note and note["due"] >= (schedule["previous"] or 0) else None
 
 
 def _latest_mark(schedule: Json) -> Json | None:
@@ -112,18 +112,18 @@ def _skipped(schedule: Json, due: float, at: str, reason: str) -> Verdict:
 
 def _ran(mark: Json, task: Task | None, at: str, clock: Clock) -> Verdict:
     # A record that is left as running, with no execution under way, is one that the daemon died in.
-    status = task.status if task else Status(mark["status"].replace("running", "interrupted"))
-    kind = {Status.COMPLETE: "ran", Status.ERROR: "failed", Status.TIMEOUT: "failed"}.get(status, str(status))
+    recorded = Status.INTERRUPTED if mark["status"] == "running" else Status(mark["status"])
+    status = task.status if task else recorded
+    success = "caught-up" if mark["catchup"] else "ran"
+    kind = {Status.COMPLETE: success, Status.ERROR: "failed", Status.TIMEOUT: "failed"}.get(
+        status, str(status)
+    )
     ending = phrases.ending(status)
     if status is Status.CANCELLED and not task:
         ending = "was cancelled, or cut off by the daemon's stop"
     if mark["catchup"]:
         reason = f"It was due {at}, and the daemon was not there to see it through."
-        return Verdict(
-            kind.replace("ran", "caught-up"),
-            f"It was caught up {clock.spoken(mark['started'])}, and {ending}.",
-            reason,
-        )
+        return Verdict(kind, f"It was caught up {clock.spoken(mark['started'])}, and {ending}.", reason)
     late = mark["started"] - mark["due"]
     lateness = f"It started {format_duration(late)} after its due time." if late >= _NOTICEABLY_LATE else ""
     return Verdict(kind, f"It ran {at}, and {ending}.", lateness)
@@ -167,21 +167,15 @@ def _unhandled(schedule: Json, due: float, at: str, clock: Clock) -> Verdict:
             else "It is about to, unless the clock was set back."
         )
         return Verdict("waiting", f"It was due {at}, and has not started.", reason)
-    since = f"It has not been due since {'a reload' if schedule['reloaded'] else 'the daemon'} took it up"
     if schedule["reloaded"]:
-        rule = "a reload catches nothing up"
-    elif schedule["next"] is None:
-        return Verdict(
-            "missed",
-            f"It did not run {at}.",
-            f"The daemon took it up later, {clock.spoken(loaded)}, and a one-off is never caught up.",
-        )
-    else:
-        rule = "its catch-up is off" if not schedule["catchup"] else "the history had nothing to go by"
-    if was_known and not schedule["reloaded"]:
-        return Verdict(
-            "missed",
-            f"It missed its run {at}.",
-            f"The daemon was not running, and {rule} (task.catchup.enabled).",
-        )
-    return Verdict("not-due", f"{since}, {clock.spoken(loaded)}.", _baseline(at, rule))
+        headline = f"It has not been due since a reload took it up, {clock.spoken(loaded)}."
+        return Verdict("not-due", headline, _baseline(at, "a reload catches nothing up"))
+    if schedule["next"] is None:
+        reason = f"The daemon took it up later, {clock.spoken(loaded)}, and a one-off is never caught up."
+        return Verdict("missed", f"It did not run {at}.", reason)
+    rule = "the history had nothing to go by" if schedule["catchup"] else "its catch-up is off"
+    if was_known:
+        reason = f"The daemon was not running, and {rule} (task.catchup.enabled)."
+        return Verdict("missed", f"It missed its run {at}.", reason)
+    headline = f"It has not been due since the daemon took it up, {clock.spoken(loaded)}."
+    return Verdict("not-due", headline, _baseline(at, rule))

@@ -10,7 +10,7 @@ import click
 from warlockd.cli import display, phrases
 from warlockd.cli.connecting import connect, socket_options, start_command
 from warlockd.cli.display import Styled
-from warlockd.cli.finding import advising, get_each, left_out_for, with_advice
+from warlockd.cli.finding import advising, execution_ids, get_each, left_out_for, with_advice
 from warlockd.cli.options import json_option
 from warlockd.cli.phrases import Clock
 from warlockd.cli.verdicts import Verdict, is_at_boot, judge
@@ -28,7 +28,7 @@ _STYLES = {
 _EXECUTIONS_FETCHED = 3
 
 
-class Account(NamedTuple):
+class Explanation(NamedTuple):
     schedule: Json
     verdict: Verdict
     facts: list[tuple[str, str]]
@@ -48,10 +48,10 @@ def why(socket: str | None, tag: str, as_json: bool) -> None:
       warlockd why nightly-report
     """
     try:
-        account = _ask_daemon(connect(socket), tag)
+        explanation = _ask_daemon(connect(socket), tag)
     except Unavailable as error:
-        account = _ask_files(tag, error)
-    schedule, verdict, facts = account
+        explanation = _ask_files(tag, error)
+    schedule, verdict, facts = explanation
     if as_json:
         summary = f"{verdict.headline} {verdict.reason}".strip()
         display.print_json({**schedule, "verdict": verdict.kind, "summary": summary})
@@ -66,7 +66,7 @@ def why(socket: str | None, tag: str, as_json: bool) -> None:
     display.print_table([], ([Styled(label, "dim"), text] for label, text in facts))
 
 
-def _ask_daemon(client: Client, tag: str) -> Account:
+def _ask_daemon(client: Client, tag: str) -> Explanation:
     with advising(client, tag):
         try:
             schedule = client.why(tag)
@@ -75,8 +75,7 @@ def _ask_daemon(client: Client, tag: str) -> Account:
                 return _left_out(tag, causes)
             raise
     clock = Clock.of(schedule)
-    ids = [*(result["task_id"] for result in schedule["recent"]), *schedule["active"]]
-    executions = get_each(client, ids[-_EXECUTIONS_FETCHED:])
+    executions = get_each(client, execution_ids(schedule)[-_EXECUTIONS_FETCHED:])
     started = [task for task in executions if task.started]
     facts = _last_execution(started[-1], clock) if started else _last_recorded(schedule["mark"], clock)
     if schedule["last_success"] and not (started and started[-1].status is Status.COMPLETE):
@@ -91,12 +90,13 @@ def _ask_daemon(client: Client, tag: str) -> Account:
             "Config",
             ["part of its file is refused, and this is the last good version", *schedule["problems"]],
         )
-    return Account(schedule, judge(schedule, executions, clock), facts)
+    return Explanation(schedule, judge(schedule, executions, clock), facts)
 
 
-def _ask_files(tag: str, absence: Unavailable) -> Account:
-    from warlockd.cli.foresight import is_listening, read_history
+def _ask_files(tag: str, absence: Unavailable) -> Explanation:
+    from warlockd.cli.history import read_history
     from warlockd.config.load import load_config
+    from warlockd.host.locks import is_listening
     from warlockd.schedule.names import pick_schedule
     from warlockd.schedule.plan import StartPolicy, plan_start
 
@@ -108,7 +108,7 @@ def _ask_files(tag: str, absence: Unavailable) -> Account:
     try:
         index = pick_schedule(entries, tag)
     except UnknownTask as error:
-        refused = [{"app": each.app, "key": each.key, "text": str(each)} for each in config.problems]
+        refused = [problem.view() for problem in config.problems]
         if causes := left_out_for(tag, refused):
             return _left_out(tag, causes)
         raise with_advice(error, tag, [entry.name for entry in entries], refused) from None
@@ -117,6 +117,7 @@ def _ask_files(tag: str, absence: Unavailable) -> Account:
     outlook = plan_start(entries, records, policy, now, now).outlooks[index]
     entry, when = outlook.entry, outlook.entry.when
     record, due = records.get(entry.key), when.next(outlook.after)
+    is_current = record and when.is_written(record["when"], record["timezone"]) and record["due"] <= now
     schedule = {
         **{name: getattr(entry, name) for name in ("name", "tag", "app", "overlap")},
         "action": str(entry.action),
@@ -126,9 +127,7 @@ def _ask_files(tag: str, absence: Unavailable) -> Account:
         "previous": when.previous(now - entry.offset),
         "next": due and due + entry.offset,
         "catchup": config.catchup and when.recurs,
-        "record": record
-        if record and when.is_written(record["when"], record["timezone"]) and record["due"] <= now
-        else None,
+        "record": record if is_current else None,
         "now": now,
         "reloaded": False,
         **dict.fromkeys(("decision", "mark", "known_since", "paused")),
@@ -145,28 +144,26 @@ def _ask_files(tag: str, absence: Unavailable) -> Account:
         facts.append(("If started now", f"it {prospects[event.kind]}"))
     if schedule["next"]:
         facts.append(("Next due", _moment(schedule["next"], clock)))
-    return Account(schedule, judge(schedule, [], clock), [*facts, ("Runs", str(entry.action))])
+    return Explanation(schedule, judge(schedule, [], clock), [*facts, ("Runs", str(entry.action))])
 
 
-def _left_out(tag: str, causes: list[str]) -> Account:
+def _left_out(tag: str, causes: list[str]) -> Explanation:
     verdict = Verdict("left-out", "It does not run.", "It is left out, because of a mistake in the config.")
     facts = [
         *_rows("Mistake", causes),
         ("Next run", "none until that is corrected; `warlockd check` tells when it is"),
     ]
-    return Account({"name": tag, "problems": causes, "next": None}, verdict, facts)
+    return Explanation({"name": tag, "problems": causes, "next": None}, verdict, facts)
 
 
 def _last_execution(task: Task, clock: Clock) -> list[tuple[str, str]]:
     assert task.started
     if task.status.is_over:
         state = phrases.outcome(task)
+    elif task.status is Status.RUNNING:
+        state = "is still running"
     else:
-        state = (
-            "is still running"
-            if task.status is Status.RUNNING
-            else f"failed, and is {phrases.prospect(task, clock)}"
-        )
+        state = f"failed, and is {phrases.prospect(task, clock)}"
     by_hand = ", by hand" if task.kind == "manual" else ""
     facts = [("Last run", f"{_moment(task.started, clock)}{by_hand}: {state}")]
     if task.error:

@@ -66,7 +66,7 @@ def describe_changes(old: Config, new: Config) -> list[str]:
         elif settings := _differing(before, after, _OF_AN_APP):
             apps_by_change[f"changed {', '.join(settings)} of"].append(name)
     for change, apps in apps_by_change.items():
-        changes.append(f"{change} {'apps' if apps[1:] else 'app'} {', '.join(apps)}")
+        changes.append(f"{change} {'apps' if len(apps) > 1 else 'app'} {', '.join(apps)}")
     return changes
 
 

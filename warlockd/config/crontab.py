@@ -12,7 +12,8 @@ from warlockd.config.document import exists
 from warlockd.config.reader import show
 from warlockd.config.syntax import name_lookalike
 from warlockd.model import printable
-from warlockd.schedule.when import check_timezone, parse_when
+from warlockd.schedule.when import parse_when
+from warlockd.schedule.zones import check_timezone
 
 CRON_SHELL = "/bin/sh"
 CRON_PATH = "/usr/bin:/bin"
@@ -125,7 +126,7 @@ def _unquote(text: str) -> str:
 
 def _parse_job(number: int, line: str, owner: str | None, timezone: str, variables: dict[str, str]) -> Job:
     count = 1 if line.startswith("@") else 5
-    before_command = count + (owner is None)
+    before_command = count + 1 if owner is None else count
     words = re.split(r"[ \t]+", line, maxsplit=before_command)
     command, stdin = split_input("".join(words[before_command:]))
     if not command.rstrip(" \t").endswith("\\"):

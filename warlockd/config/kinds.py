@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from warlockd import model
 from warlockd.config.syntax import REPEATED
 from warlockd.protocol import MAX_DEPTH
-from warlockd.schedule.when import check_timezone
+from warlockd.schedule.zones import check_timezone
 
 Schema = Mapping[str, object]
 

@@ -102,13 +102,15 @@ def overlay(base: SomeTable, values: Values) -> SomeTable:
     return replace(base, **changes)
 
 
-def show(value: object, depth: int = 0) -> str:
+def show(value: object, *, is_nested: bool = False) -> str:
     """A value for a message: short, and without the contents of tables, where secrets live."""
     if isinstance(value, dict) or value is REPEATED:
         return "{...}"
     if isinstance(value, list):
-        items = ["..."] if depth else [show(item, 1) for item in value[:6]] + ["..."] * (len(value) > 6)
-        return f"[{', '.join(items)}]"
+        if is_nested:
+            return "[...]"
+        rest = ", ..." if len(value) > 6 else ""
+        return f"[{', '.join(show(item, is_nested=True) for item in value[:6])}{rest}]"
     if isinstance(value, int) and value.bit_length() > 256:
         return "a huge number"
     if isinstance(value, str):

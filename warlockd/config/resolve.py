@@ -121,6 +121,8 @@ def _missing_accounts(documents: Mapping[str, Document], system: bool) -> Iterat
     missing = [("user", name) for name in socket.allow_users if not exists(pwd.getpwnam, name)]
     missing += [("group", name) for name in socket.allow_groups or () if not exists(grp.getgrnam, name)]
     for noun, name in missing:
+        if name.isdecimal():
+            continue  # A uid or gid is let in with or without an account.
         cause = f"no such {noun} yet: create it, or correct the name"
         yield Problem(file, printable(f"socket.allow_{noun}s: {show(name)}: {cause}"))
     if system and not exists(pwd.getpwnam, SERVICE_ACCOUNT):

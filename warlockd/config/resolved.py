@@ -21,6 +21,10 @@ class Problem:
     def __str__(self) -> str:
         return f"{self.file}: {self.message}"
 
+    def view(self) -> dict[str, str | None]:
+        """As clients see it."""
+        return {"app": self.app, "key": self.key, "text": str(self)}
+
 
 @dataclass(frozen=True)
 class RetryPolicy:

@@ -35,7 +35,7 @@ class _Notifier(pyinotify.Notifier):  # type: ignore[misc]
             self.append_event(pyinotify._RawEvent(descriptor, mask, cookie, name))
 
 
-class Watcher:
+class FileWatcher:
     def __init__(self, loop: Loop, on_change: Callback, matters: Callable[[str], bool]) -> None:
         """`matters` picks the names that count in a folder that is watched as a whole."""
         self._loop = loop

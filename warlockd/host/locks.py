@@ -1,16 +1,20 @@
-"""Lock files that hold their owner's pid. The kernel frees the lock, so none goes stale."""
+"""Telling whether a place is taken. The kernel frees a lock with its holder, so none goes stale."""
 
 import contextlib
 import fcntl
 import os
+import socket
 import stat
 
 from warlockd.errors import WarlockdError
+from warlockd.protocol import use_address
 
 _LONGEST_PID_FILE = 32
 
 
 class PidLock:
+    """A lock file that holds its owner's pid."""
+
     def __init__(self, path: str, guarded: str, mode: int = 0o600) -> None:
         """Raises WarlockdError, and disturbs nothing, if another process holds it."""
         self._path = path
@@ -51,6 +55,17 @@ def lock_folder(path: str) -> int:
         os.close(fd)
         raise _taken(path, "unknown") from None
     return fd
+
+
+def is_listening(path: str) -> bool:
+    with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK) as probe:
+        try:
+            use_address(probe.connect, path)
+        except (BlockingIOError, PermissionError):
+            return True  # It is there, though too busy to accept, or closed to us.
+        except OSError:
+            return False
+    return True
 
 
 def _taken(guarded: str, holder: str) -> WarlockdError:

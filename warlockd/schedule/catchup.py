@@ -29,6 +29,7 @@ class Rule(enum.Enum):
 
 
 _NEW_BASELINE = (Rule.NO_HISTORY, Rule.WHEN_CHANGED, Rule.HISTORY_IN_FUTURE)
+_IGNORE_STATUS = (*_NEW_BASELINE, Rule.OPTED_OUT)
 _SKIPS = (Rule.TOO_OLD, Rule.NEXT_IS_FIRST, Rule.WITHIN_BUFFER)
 
 
@@ -70,7 +71,8 @@ def decide_all(
     decisions, scheduled = [], 0
     for entry in entries:
         decision = decide(entry, records.get(entry.key), now, now + boot_delay + scheduled * stagger)
-        scheduled += decision.rule is Rule.CATCH_UP
+        if decision.rule is Rule.CATCH_UP:
+            scheduled += 1
         decisions.append(decision)
     return decisions
 
@@ -179,7 +181,7 @@ class Decision:
 
     @property
     def _follows_interruption(self) -> bool:
-        return self.rule.value >= Rule.ALREADY_HANDLED.value and self.record["status"] in INTERRUPTED
+        return self.rule not in _IGNORE_STATUS and self.record["status"] in INTERRUPTED
 
     def _verdict(self, name: str) -> Message | None:
         match self.rule:

@@ -83,7 +83,8 @@ class Cron:
                 base, times = 0, _instants(self._zone, day, self._times, self._fields.fixed_time)
             else:
                 base, times = midnight, self._times
-            index = bisect_right(times, second - base) - (direction == _BACKWARD)
+            later = bisect_right(times, second - base)
+            index = later if direction == _FORWARD else later - 1
             if 0 <= index < len(times):
                 found.append(base + times[index])
                 if midnight is not None or len(found) == 2:

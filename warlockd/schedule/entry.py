@@ -18,6 +18,15 @@ def history_key(identity: str) -> str:
     return xxhash.xxh128_hexdigest(identity.encode(errors="surrogatepass"))
 
 
+def tag_identity(app: str, tag: str) -> str:
+    return f"{_scope(app)}tag:{tag}"
+
+
+def _scope(app: str) -> str:
+    # No app's name holds a slash and no prefix does, so two identities cannot collide.
+    return "" if app == MAIN_APP else f"{app}/"
+
+
 @dataclass(frozen=True)
 class CatchupPolicy:
     wanted: bool = True
@@ -48,16 +57,14 @@ class Entry:
     @property
     def name(self) -> str:
         """What the log and the command line call it."""
-        name = self.tag or str(self.action)
-        return name if self.app == MAIN_APP else f"{self.app}/{name}"
+        return _scope(self.app) + (self.tag or str(self.action))
 
     @property
     def identity(self) -> str:
         """What makes it the same schedule from one start to the next."""
-        # No app's name holds a slash and no prefix does, so two identities cannot collide.
-        scope = "" if self.app == MAIN_APP else f"{self.app}/"
         if self.tag is not None:
-            return f"{scope}tag:{self.tag}"
+            return tag_identity(self.app, self.tag)
+        scope = _scope(self.app)
         if isinstance(self.action, Command):
             return f"{scope}command:{json.dumps([self.action.command, self.params], sort_keys=True)}"
         return f"{scope}action:{json.dumps([split_name(self.action), self.params], sort_keys=True)}"

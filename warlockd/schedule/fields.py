@@ -60,7 +60,8 @@ class _Field:
         if step and not int(step):
             raise ValueError("a step is 1 or more")
         first = self.value(start) if start else self.low
-        last = self.value(end) if end else self.high if step or not start else first
+        open_end = self.high if step or not start else first
+        last = self.value(end) if end else open_end
         if last < first:
             last += self.cycle
         return [self.low + (n - self.low) % self.cycle for n in range(first, last + 1, int(step or 1))]

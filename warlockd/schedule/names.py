@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from warlockd.errors import InvalidTask, UnknownTask
 from warlockd.model import MAIN_APP
-from warlockd.schedule.entry import Entry
-from warlockd.schedule.when import parse_when
+from warlockd.schedule.entry import Entry, history_key, tag_identity
 
 
 def pick_schedule(entries: Sequence[Entry], name: str) -> int:
@@ -24,4 +23,4 @@ def pick_schedule(entries: Sequence[Entry], name: str) -> int:
 def key_of_tag(name: str, app: str) -> str:
     """The key that a schedule of this app would have, if `name` were its tag or its full name."""
     tag = name if app == MAIN_APP else name.removeprefix(f"{app}/")
-    return Entry(parse_when("@reboot", "UTC"), "", app, tag).key
+    return history_key(tag_identity(app, tag))

@@ -3,7 +3,7 @@
 from typing import Any
 
 from warlockd.model import MAIN_APP
-from warlockd.schedule.entry import Entry, history_key
+from warlockd.schedule.entry import Entry, history_key, tag_identity
 
 Record = dict[str, Any]
 """`tag, action, when, timezone, due, started, finished, status, exit_code, catchup`."""
@@ -55,7 +55,8 @@ def app_of(key: str, record: Record) -> str | None:
     """None where it cannot be told, since only a tag carries the app's name."""
     if record["tag"] is None:
         return None
-    return MAIN_APP if key == history_key(f"tag:{record['tag']}") else str(record["tag"]).partition("/")[0]
+    tag: str = record["tag"]
+    return MAIN_APP if key == history_key(tag_identity(MAIN_APP, tag)) else tag.partition("/")[0]
 
 
 def _tidy(timestamp: float) -> float:

@@ -12,8 +12,6 @@ from warlockd.schedule.fields import MACROS
 from warlockd.schedule.words import describe_period
 from warlockd.schedule.zones import check_timezone, format_time
 
-__all__ = ["When", "check_timezone", "parse_timestamp", "parse_when"]
-
 _LAST_TIMESTAMP = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 _DATE = re.compile(r"[0-9]{4}(-[0-9]{2}-[0-9]{2}|[0-9]{4}T)", re.IGNORECASE)
@@ -111,7 +109,7 @@ class _Every(When):
     def _periods(self, at: float) -> int:
         # Rounding, then checking, makes a due time count as itself whichever way its float fell.
         nearest = round(at * 1e6 / self._microseconds)
-        return nearest - (self._due(nearest) > at)
+        return nearest - 1 if self._due(nearest) > at else nearest
 
 
 class _Once(When):

@@ -35,7 +35,7 @@ def _times(hours: Values, minutes: Values) -> str:
     minute_step, hour_step = _step(minutes), _step(hours)
     rounds_the_hour = minute_step * len(minutes) == 60
     span = f"from {hours[0]:02}:{minutes[0]:02} to {hours[-1]:02}:{minutes[-1]:02}"
-    listed_minutes = f"minute{'s' * (len(minutes) > 1)} {_ranges(minutes, str)}"
+    listed_minutes = _numbered("minute", minutes)
     if len(hours) == 24:
         if minutes == (0,):
             return "every hour"
@@ -48,10 +48,14 @@ def _times(hours: Values, minutes: Values) -> str:
         return f"{describe_period(hour_step * 3600)} {span}"
     if (minute_step and len(hours) == 1) or (rounds_the_hour and hour_step == 1):
         return f"{describe_period(minute_step * 60)} {span}"
-    listed_hours = f"hour{'s' * (len(hours) > 1)} {_ranges(hours, str)}"
+    listed_hours = _numbered("hour", hours)
     if rounds_the_hour and minutes[0] == 0:
         return f"{describe_period(minute_step * 60)} during {listed_hours}"
     return f"at {listed_minutes} of {listed_hours}"
+
+
+def _numbered(noun: str, values: Values) -> str:
+    return f"{noun}{'s' if len(values) > 1 else ''} {_ranges(values, str)}"
 
 
 def _dates(fields: Fields) -> str:

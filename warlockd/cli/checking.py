@@ -1,0 +1,50 @@
+"""`check`: every problem in the config."""
+
+import click
+
+from warlockd.cli import display
+from warlockd.cli.options import env_option, json_option
+from warlockd.errors import ConfigError
+from warlockd.model import printable
+from warlockd.schedule.words import count
+
+
+@click.command()
+@click.option("--config", "config_file", metavar="FILE", help="Default: configs/agent.*, else the service's.")
+@env_option
+@click.option("--system", is_flag=True, help="Read the config as the service would, with its defaults.")
+@json_option
+def check(config_file: str | None, environment: str | None, system: bool, as_json: bool) -> None:
+    """Find every problem in the config, including actions that do not import.
+
+    Each app is started as its user, and its bootstrap is called. No action is.
+
+    \b
+    Example:
+      warlockd check --config agent.toml
+    """
+    from warlockd.agent.check import Checker
+    from warlockd.config.load import load_config
+
+    try:
+        config = load_config(config_file, environment, system=system, or_system=True)
+    except ConfigError as error:
+        if as_json:
+            display.print_json({"problems": str(error).split("\n"), "warnings": []})
+        raise
+    checker = Checker(config)
+    checker.check()
+    problems = [str(problem) for problem in (*config.problems, *checker.problems)]
+    warnings = [str(warning) for warning in (*config.warnings, *checker.unchecked)]
+    if as_json:
+        display.print_json({"problems": problems, "warnings": warnings})
+    for warning in warnings:
+        display.warn(f"warning: {warning}")
+    if problems:
+        raise ConfigError("\n".join(problems))
+    if not as_json:
+        counts = f"{count(len(config.schedules), 'schedule')} in {count(len(config.apps), 'app')}"
+        verdict = (
+            f"{config.file} is good: {counts}." if config.file else "No config file: the defaults apply."
+        )
+        click.echo(printable(verdict))

@@ -1,0 +1,89 @@
+"""`history`: what ran, read from the history file with no daemon."""
+
+import os
+import time
+from typing import TYPE_CHECKING
+
+import click
+
+from warlockd.cli import display
+from warlockd.cli.display import Cell
+from warlockd.cli.options import config_option, env_option, json_option
+from warlockd.errors import WarlockdError
+from warlockd.model import Level, format_duration
+
+if TYPE_CHECKING:
+    from warlockd.schedule.record import Record
+
+
+@click.command()
+@config_option
+@env_option
+@json_option
+def history(config_file: str | None, environment: str | None, as_json: bool) -> None:
+    """Show each schedule's latest execution, read from the history file.
+
+    It works whether or not the daemon is running, and changes nothing.
+
+    \b
+    Example:
+      warlockd history --config /etc/warlockd/warlockd.toml
+    """
+    from warlockd.config.load import load_config
+    from warlockd.schedule.record import name_of
+
+    config = load_config(config_file, environment, or_system=True)
+    records = sorted(read_history(config.history_file).values(), key=name_of)
+    if as_json:
+        display.print_json_list(records)
+        return
+    if not config.catchup:
+        display.warn("Catch-up is disabled, so nothing is being recorded. task.catchup.enabled turns it on.")
+    if not records:
+        display.print_line(f"There are no records in {config.history_file}.")
+    now = time.time()
+    display.print_table(
+        ["SCHEDULE", "WHEN", "STATUS", f"DUE ({config.timezone})", "LAST EXECUTION"],
+        (
+            [
+                name_of(record),
+                record["when"],
+                display.status_cell(record["status"]),
+                display.format_moment(record["due"], config.timezone),
+                _last_execution(record, now),
+            ]
+            for record in records
+        ),
+    )
+
+
+def _last_execution(record: "Record", now: float) -> Cell:
+    if record["started"] is None:
+        return None
+    started = display.format_relative(record["started"], now)
+    facts = [f"{started} as a catch-up" if record["catchup"] else started]
+    if record["finished"] is not None:
+        facts.append(f"took {format_duration(max(record['finished'] - record['started'], 0))}")
+    if record["exit_code"]:
+        facts.append(f"exit {record['exit_code']}")
+    return ", ".join(facts)
+
+
+class _RaisingLog:
+    def log(self, level: int, message: str) -> None:
+        if level >= Level.ERROR:
+            raise WarlockdError(message)
+
+
+def read_history(file: str) -> "dict[str, Record]":
+    """No records where there is no file. One that cannot be read is an error."""
+    from warlockd.store.history import History
+
+    try:
+        os.stat(file)
+    except FileNotFoundError:
+        return {}
+    except OSError:
+        pass  # Opening it names the cause.
+    reader = History.open(file, _RaisingLog())
+    return reader.all() if reader else {}

@@ -1,0 +1,135 @@
+"""`logs`: what runs have written, and what they go on to write."""
+
+import sys
+from collections import deque
+from datetime import datetime
+from typing import NoReturn
+
+import click
+
+from warlockd.cli import display, phrases
+from warlockd.cli.connecting import connect, connect_patiently, socket_options
+from warlockd.cli.finding import find_schedule, find_task, tasks_named
+from warlockd.cli.following import EXIT_INTERRUPTED, report_error, report_failure
+from warlockd.cli.options import json_option
+from warlockd.cli.phrases import Clock
+from warlockd.client.blocking import Client
+from warlockd.client.results import Event, Json, Run, Task
+from warlockd.errors import Unavailable
+from warlockd.model import Status
+
+_RUNS_REMEMBERED = 1000
+
+
+@click.command()
+@click.argument("name", metavar="ID|TAG")
+@click.option(
+    "-f", "--follow", is_flag=True, help="Go on printing: to its end, or a schedule's next runs too."
+)
+@click.option(
+    "-n",
+    "--runs",
+    "most",
+    type=click.IntRange(1),
+    default=1,
+    metavar="N",
+    help="The last N runs. Default: 1.",
+)
+@json_option
+@socket_options
+def logs(socket: str | None, name: str, follow: bool, most: int, as_json: bool) -> None:
+    """Print what a task, or a schedule's latest run, has written.
+
+    Standard output gets only what the runs wrote. Headings and errors go to standard error.
+
+    \b
+    Examples:
+      warlockd logs nightly-report -f
+      warlockd logs 3fa9 -n 3
+    """
+    if follow and (as_json or most > 1):
+        raise click.UsageError("--follow goes with neither --json nor --runs")
+    client = connect(socket)
+    try:
+        if not follow:
+            _print_runs(client, _last_runs(client, name, most), headed=most > 1, as_json=as_json)
+        elif schedule := find_schedule(client, name):
+            _follow_schedule(connect_patiently(socket), schedule["name"], Clock.of(schedule))
+        else:
+            _follow_task(connect_patiently(socket), find_task(client, name).id)
+    except KeyboardInterrupt:
+        sys.exit(EXIT_INTERRUPTED)
+
+
+def _last_runs(client: Client, name: str, most: int) -> list[tuple[str, Task | Run]]:
+    """Oldest first, each with its task's id. A run that is under way is its task."""
+    runs: list[tuple[str, Task | Run]] = []
+    # One more, since a tag's latest task may not have started.
+    found = tasks_named(client, name, most + 1) or [find_task(client, name)]
+    for task in found:
+        if task.status is Status.RUNNING and len(runs) < most:
+            runs.append((task.id, client.get(task.id)))
+        if len(runs) < most:
+            runs += [(task.id, run) for run in client.runs(task.id, limit=most - len(runs))]
+    if not runs:
+        display.warn(f"warlockd: {phrases.short(found[0].id)} is {found[0].status}, and has not run")
+    return runs[::-1]
+
+
+def _print_runs(client: Client, runs: list[tuple[str, Task | Run]], *, headed: bool, as_json: bool) -> None:
+    if as_json:
+        fields = ("status", "started", "finished", "exit_code", "error", "output")
+        display.print_json_list(
+            {"id": task_id, **{name: getattr(run, name) for name in fields}} for task_id, run in runs
+        )
+        return
+    clock = Clock.of(client.status()) if headed else None
+    for task_id, run in runs:
+        if clock:
+            _print_heading(task_id, run.started, clock)
+        display.print_output(run.output)
+        if run.status is not Status.COMPLETE and run.status.is_over:
+            report_error(f"warlockd: {phrases.short(task_id)} {phrases.ending(run.status)}", run.error)
+
+
+def _print_heading(task_id: str, started: datetime | None, clock: Clock) -> None:
+    start = f", started {clock.exact(started)}" if started else ""
+    display.warn(f"==> {phrases.short(task_id)}{start} <==")
+
+
+def _follow_task(client: Client, task_id: str) -> None:
+    for text in client.follow(task_id):
+        display.print_output(text)
+    report_failure(client.get(task_id))
+
+
+def _follow_schedule(client: Client, name: str, clock: Clock) -> NoReturn:
+    shown: deque[str] = deque(maxlen=_RUNS_REMEMBERED)
+
+    def follow(task: Task) -> None:
+        if task.id not in shown:
+            shown.append(task.id)
+            _print_heading(task.id, task.started, clock)
+            _follow_task(client, task.id)
+
+    while True:
+        schedule = client.why(name)
+        # First, so that no start can fall between the look at the latest and the subscription.
+        starts = client.subscribe("task.started")
+        for task in tasks_named(client, name, 1):
+            follow(task)
+        if not shown:
+            display.warn(f"warlockd: waiting for the next run of {name}")
+        try:
+            for event in starts:
+                if _belongs(event, schedule):
+                    follow(client.get(event.task_id))
+        except Unavailable:
+            starts.close()  # It fell behind during a long run. If the daemon has gone, the next call says so.
+
+
+def _belongs(event: Event, schedule: Json) -> bool:
+    task = event.data
+    if schedule["tag"]:
+        return (task["app"], task["tag"]) == (schedule["app"], schedule["name"])
+    return (task["app"], task["tag"], task["action"]) == (schedule["app"], None, schedule["action"])

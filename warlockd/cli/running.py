@@ -1,0 +1,28 @@
+"""`run`. What this imports stays in the daemon's memory, so it has a module of its own."""
+
+import signal
+from typing import Any
+
+import click
+
+from warlockd.cli.options import config_option, env_option
+
+
+@click.command()
+@config_option
+@env_option
+@click.option("--system", is_flag=True, help="Be the host's service, with /etc/warlockd/warlockd.toml.")
+@click.option("--daemon", "detach", is_flag=True, help="Go into the background once start-up has worked.")
+@click.option("--pidfile", metavar="FILE", help="Default with --daemon: warlockd.pid in the runtime folder.")
+def run(config_file: str | None, environment: str | None, **options: Any) -> None:
+    """Run the daemon.
+
+    \b
+    Example:
+      warlockd run --config agent.toml
+    """
+    # These wait until the loop can handle them. Until then SIGHUP would kill, and PID 1 would miss SIGTERM.
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
+    from warlockd.agent import launch
+
+    launch.run(config_file, environment, **options)
