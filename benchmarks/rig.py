@@ -16,6 +16,7 @@ from tests.support.waiting import descendants_of
 
 APPS = Path(__file__).parent / "apps"
 sys.path.insert(0, str(APPS))
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # The peers were compiled as they were installed.
 
 
 class Rig(contextlib.ExitStack):

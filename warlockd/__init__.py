@@ -1,5 +1,7 @@
 """Background tasks and cron schedules for the applications on one Linux host."""
 
+import sys
+
 __version__ = "0.1.0"
 
 # Every run may import this package, so it loads nothing until asked: not even `typing`.
@@ -17,7 +19,7 @@ if TYPE_CHECKING:
     from warlockd.errors import WarlockdError as WarlockdError
     from warlockd.model import Command as Command
     from warlockd.model import Status as Status
-    from warlockd.runner.context import current as current
+    from warlockd.runner.context import Run
     from warlockd.schedule.cron import Cron as Cron
     from warlockd.store.history import History as History
 
@@ -36,9 +38,19 @@ _HOMES = {
     "Unavailable": "errors",
     "UnknownTask": "errors",
     "WarlockdError": "errors",
-    "current": "runner.context",
 }
-__all__ = list(_HOMES)
+__all__ = ["current"]
+__all__ += _HOMES
+
+
+def current() -> "Run":
+    """The run that called this. Outside a run it raises RuntimeError."""
+    # The runner may come from another copy of this package than the app's, so they meet in `sys`.
+    run: Run | None = getattr(sys, "warlockd_run", None)
+    if run is None:
+        raise RuntimeError("warlockd.current() works only inside a run of a task")
+    return run
+
 
 if not TYPE_CHECKING:
 

@@ -4,7 +4,9 @@ import enum
 import math
 import os
 import re
+import shlex
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 MAIN_APP = "main"
 """The name of the app that the main config file describes."""
@@ -65,8 +67,6 @@ class Command:
         return f"Command({self.command!r})"
 
     def __str__(self) -> str:
-        import shlex
-
         return self.command if isinstance(self.command, str) else shlex.join(self.command)
 
 
@@ -98,8 +98,11 @@ def parse_command(value: object) -> Command:
     return Command(value if isinstance(value, str) else words)
 
 
-def split_name(name: str) -> tuple[str, list[str]]:
+@lru_cache(256)
+def split_name(name: str) -> tuple[str, tuple[str, ...]]:
     """The module and the attribute path that a callable's name stands for, in any of its spellings."""
+    if len(name) > 1000:
+        raise ValueError("the name of a callable is at most 1,000 characters")
     if "::" in name:
         owner, _, method = name.lstrip("\\").replace("\\", ".").partition("::")
         module, dot, cls = owner.rpartition(".")
@@ -109,7 +112,7 @@ def split_name(name: str) -> tuple[str, list[str]]:
         attributes = path.split(".")
     # A module is a file, so its name may be one that no import statement could spell.
     if all(map(str.isidentifier, attributes)) and re.fullmatch(r"[\w-]+(\.[\w-]+)*", module):
-        return module, attributes
+        return module, tuple(attributes)
     raise ValueError('not the name of a callable: write "pkg.mod:func" or "pkg.mod:Class.method"')
 
 

@@ -1,7 +1,6 @@
 """The daemon: its services wired together, the order of a turn, and the way that it stops."""
 
 import contextlib
-import gc
 import os
 import signal
 
@@ -17,7 +16,7 @@ from warlockd.agent.log import Log
 from warlockd.agent.queue import Queue
 from warlockd.agent.reload import Reloader, log_problems
 from warlockd.agent.retention import Retention
-from warlockd.agent.runs import GRACE
+from warlockd.agent.templates import GRACE
 from warlockd.agent.schedule_desk import ScheduleDesk
 from warlockd.agent.scheduler import Scheduler
 from warlockd.agent.server import Handlers, Server
@@ -150,7 +149,6 @@ class Daemon:
             f"warlockd {__version__} is ready on {config.socket_path}, with {len(self._scheduler.schedules)} "
             f"schedules from {config.file or 'no config file'} ({config.environment})",
         )
-        gc.freeze()  # What exists now stays, so no collection needs to walk it.
         self.loop.turn(block=False)
         self._manager.announce_ready()
 

@@ -45,8 +45,8 @@ class Executor:
     def has_processes(self) -> bool:
         return bool(self._by_pid) or self._is_sweeping
 
-    def start(self, order: Order, output: Output, observer: Observer) -> LiveRun:
-        run = LiveRun(self.loop, self.log, order, output, observer, self._place)
+    def start(self, order: Order, output: Output, observer: Observer, *, is_held: bool = False) -> LiveRun:
+        run = LiveRun(self.loop, self.log, order, output, observer, self._place, is_held)
         self._place(run)
         return run
 

@@ -1,6 +1,7 @@
 """`warlockd run`: from the command's options to a daemon that serves, in the foreground or detached."""
 
 import contextlib
+import gc
 import os
 import signal
 import sys
@@ -22,6 +23,7 @@ def run(
     pidfile: str | None = None,
     clock: Clock | None = None,
 ) -> None:
+    gc.disable()  # Nearly all that start-up makes is there to stay.
     _open_standard_streams()
     folder = working_directory()
     source = ConfigSource(config_file, environment, system=system, cwd=folder)
@@ -34,6 +36,8 @@ def run(
     def serve(announce: Callable[[], None]) -> None:
         raise_file_limit()
         daemon = Daemon(source, config, clock or Clock(), log_file, pidfile)
+        gc.freeze()
+        gc.enable()
         announce()
         daemon.serve()
         if daemon.wants_restart and signal.sigpending().isdisjoint({signal.SIGTERM, signal.SIGINT}):

@@ -1,7 +1,6 @@
 """From a stored task to an order for the executor: where it runs, as whom, and within what limits."""
 
 import os
-import shlex  # noqa: F401  # Naming a command needs it, perhaps when no descriptor is left to load it with.
 from typing import Any, NamedTuple
 
 from warlockd.agent.access import Access

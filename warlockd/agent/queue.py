@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -61,9 +62,8 @@ class Queue:
         if len(new.ids) == 1 and self._may_start_at_once(task, now):
             # It starts before the sync: a kill keeps the commit, and a power cut comes before the answer.
             task = lifecycle.begun(task, now)
-            self._store.submit(new._replace(task=task), replaced)
-            self._supervisor.admit(task, new.work, late=0)
-            self._supervisor.launch()
+            commit = partial(self._store.submit, Submission(task, *new[1:]), replaced)
+            self._supervisor.start_upon(commit, task, new.work)
         else:
             self._store.submit(new, replaced)
             self._backlog.note(task)

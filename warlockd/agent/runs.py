@@ -16,8 +16,7 @@ from warlockd.agent import reports
 from warlockd.agent.log import Log
 from warlockd.agent.orders import Order
 from warlockd.agent.output import Output
-from warlockd.agent.templates import GRACE as GRACE
-from warlockd.agent.templates import Runner, Template
+from warlockd.agent.templates import GRACE, Runner, Template
 from warlockd.agent.verdict import Outcome, explain_failure
 from warlockd.host.loop import Loop, Timer
 from warlockd.model import Level, Status, format_duration
@@ -25,6 +24,7 @@ from warlockd.protocol import MAX_MESSAGE
 from warlockd.runner.context import OWN_EVENTS
 
 _MOST_FALSE_STARTS = 5
+_GO = b"!"
 _encode = msgspec.json.Encoder().encode
 
 
@@ -43,7 +43,10 @@ class LiveRun:
         output: Output,
         observer: Observer,
         place: "Callable[[LiveRun], None]",
+        is_held: bool,
     ) -> None:
+        """The runner of a run that is held reads the job and gets ready, but waits for `let_go`."""
+        self._is_held = is_held
         self.order = order
         self.output = output
         self.template: Template | None = None
@@ -75,17 +78,26 @@ class LiveRun:
         # A template that is younger than this run has today's code, however often the files change.
         verify = self.template.spawned_at <= self._ordered_at
         self._unsent = memoryview(_encode({**self.order.job, "verify": verify}) + b"\n")
-        self._send()
-        self.output.attach(runner.output)
+        if self._is_held:
+            self._write()
+        else:
+            self.let_go()
 
-    def stop(self, status: Status, reason: str) -> None:
+    def let_go(self) -> None:
+        self._is_held = False
+        if self._runner:
+            self._unsent = memoryview(b"".join((self._unsent, _GO)))
+            self._send()
+            self.output.attach(self._runner.output)
+
+    def stop(self, status: Status, reason: str, grace: float = GRACE) -> None:
         """SIGTERM now, and SIGKILL after the grace period."""
         if self._sentence or (self._end and not self._never_began):
             return
         self._sentence = status, reason
         if self._end:
             return
-        self._escalation.set(GRACE if self._runner else 0)
+        self._escalation.set(grace if self._runner else 0)
         if self._runner:
             self._runner.signal(signal.SIGTERM)
             self._runner.signal(signal.SIGCONT)
@@ -128,6 +140,10 @@ class LiveRun:
         self._conclude()
 
     def _send(self) -> None:
+        self._write()
+        self._watch()
+
+    def _write(self) -> None:
         assert self._runner
         try:
             self._unsent = self._unsent[os.write(self._runner.channel, self._unsent) :]
@@ -135,16 +151,15 @@ class LiveRun:
             pass
         except ConnectionError:
             self._never_began, self._unsent = True, memoryview(b"")
-        self._loop.watch(self._runner.channel, self._on_readable, self._send if self._unsent else None)
 
     def _on_readable(self) -> None:
         assert self._runner
-        if self._log.hold_back(self._resume_listening):
+        if self._log.hold_back(self._watch):
             self._loop.unwatch(self._runner.channel)
         else:
             self._listen()
 
-    def _resume_listening(self) -> None:
+    def _watch(self) -> None:
         if self._runner:
             self._loop.watch(self._runner.channel, self._on_readable, self._send if self._unsent else None)
 

@@ -103,7 +103,7 @@ def _read_action(value: object) -> tuple[dict[str, object], str]:
 
 
 def _first_due(request: Submit, now: float) -> float:
-    if sum(time is not None for time in (request.delay, request.at, request.every)) > 1:
+    if (request.delay, request.at, request.every).count(None) < 2:
         raise ValueError("give only one of delay, at and every")
     if request.every is not None and request.every < _SHORTEST_PERIOD:
         raise ValueError("an interval's period is at least a millisecond")

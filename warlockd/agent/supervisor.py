@@ -74,15 +74,31 @@ class Supervisor:
 
     def admit(self, task: Task, work: Work, late: float, sponsor: Sponsor | None = None) -> None:
         """Gives a slot to a task that the store has as running. It starts at the next `launch`."""
-        running = self.running[task.id] = Running(self._shared, task, work, self._end)
+        running = Running(self._shared, task, work, self._end)
         running.sponsor = sponsor
-        self.slots.take(task)
-        self.tally.count_start(task.owner, max(0, late))
+        self._seat(running, late)
         self._admitted.append(running)
 
     def launch(self) -> None:
         while self._admitted:
-            self._launch(self._admitted.pop(0))
+            running = self._admitted.pop(0)
+            self._order(running)
+            self._announce_start(running)
+
+    def start_upon(self, commit: Callable[[], object], task: Task, work: Work) -> None:
+        """Starts a task as soon as `commit` returns, and not if it raises. Its runner gets ready meanwhile."""
+        running = Running(self._shared, task, work, self._end)
+        self._order(running, is_held=True)
+        try:
+            commit()
+        except BaseException:
+            if running.run:
+                running.run.stop(Status.CANCELLED, "", grace=0)
+            raise
+        if running.run:
+            running.run.let_go()
+        self._seat(running, late=0)
+        self._announce_start(running)
 
     def stop(self, task: Task) -> None:
         """Ends the run of a task that the store has as being cancelled."""
@@ -122,7 +138,12 @@ class Supervisor:
         Narrator(self._shared.log, task).say(Level.INFO, "cancelled", task.status)
         self._announce(task, None, task.status)
 
-    def _launch(self, running: Running) -> None:
+    def _seat(self, running: Running, late: float) -> None:
+        self.running[running.task.id] = running
+        self.slots.take(running.task)
+        self.tally.count_start(running.task.owner, max(0, late))
+
+    def _order(self, running: Running, *, is_held: bool = False) -> None:
         shared, task = self._shared, running.task
         try:
             if task.cancelling:
@@ -135,11 +156,15 @@ class Supervisor:
             outcome = Outcome(Status.ERROR, f"could not start: {error}")
             Timer(shared.loop, lambda: running.ended(outcome)).set(0)
         else:
-            running.run = self._executor.start(order, running.output, running)
-        running.narrator.started(task.attempts)
-        self._publish("task.started", task, Status.RUNNING)
+            running.run = self._executor.start(order, running.output, running, is_held=is_held)
+
+    def _announce_start(self, running: Running) -> None:
+        running.narrator.started(running.task.attempts)
+        self._publish("task.started", running.task, Status.RUNNING)
 
     def _end(self, running: Running, outcome: Outcome) -> None:
+        if self.running.get(running.task.id) is not running:
+            return  # Its commit failed, so it never began.
         del self.running[running.task.id]
         self.slots.free(running.task)
         running.run = None

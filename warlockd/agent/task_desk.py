@@ -12,7 +12,7 @@ from warlockd.agent.server import LATER, Handlers
 from warlockd.agent.shared import Shared
 from warlockd.agent.streams import CHANGED, Follower, Onlooker, Subscriber, Waiter
 from warlockd.agent.views import View, run_view, task_view
-from warlockd.errors import InvalidTask, UnknownTask
+from warlockd.errors import InvalidTask, UnknownTask, WarlockdError
 from warlockd.model import Status, format_duration
 from warlockd.store.catalogue import Catalogue
 from warlockd.store.records import Kind, Selection, Task, Work
@@ -45,16 +45,16 @@ class TaskDesk:
         }
 
     def _submit(self, exchange: Exchange, request: requests.Submit) -> object:
-        if (
-            request.ids
-            and (stored := self._store.get(request.ids[0]))
-            and exchange.caller.may_see(stored.owner)
-        ):
-            return {"ids": request.ids}  # The answer was lost, and the client has sent it again.
-        new = submissions.draft(self._shared, exchange.caller, request)
-        if new is None:
-            return {"ids": []}
-        ids = self._queue.submit(new, request.overwrite)
+        try:
+            if not (new := submissions.draft(self._shared, exchange.caller, request)):
+                return {"ids": []}
+            ids = self._queue.submit(new, request.overwrite)
+        except WarlockdError:
+            # An id can be stored only once, so a resend ends up here, and costs the others no look-up.
+            stored = self._store.get(request.ids[0]) if request.ids else None
+            if not stored or not exchange.caller.may_see(stored.owner):
+                raise
+            return {"ids": request.ids}
         self._shared.events.touch(new.task.owner)
         return {"ids": ids}
 

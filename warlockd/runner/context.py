@@ -1,10 +1,9 @@
-"""`warlockd.current()`: what a run knows of itself, and its line to the daemon."""
+"""What `warlockd.current()` returns: what a run knows of itself, and its line to the daemon."""
 
 import _thread
 import errno
 import json
 import os
-import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,14 +18,14 @@ _LEVELS = {"debug": 10, "info": 20, "notice": 25, "warn": 30, "warning": 30, "er
 class Run:
     """The run that this process is."""
 
-    def __init__(self, job: "dict[str, Any]", channel: int, max_message: int) -> None:
-        self.task_id: str = job["id"]
-        self.tag: str | None = job["tag"]
-        self.attempt: int = job["attempt"]
-        """1 for the first run of an execution, 2 for its first retry."""
-        self.catchup: bool = job["catchup"]
-        """Whether it makes up for an occurrence that was missed."""
-        self._due: float = job["due"]
+    task_id: str
+    tag: str | None
+    attempt: int
+    """1 for the first run of an execution, 2 for its first retry."""
+    catchup: bool
+    """Whether it makes up for an occurrence that was missed."""
+
+    def __init__(self, channel: int, max_message: int) -> None:
         self._channel = channel
         self._channel_inode = os.fstat(channel).st_ino
         self._max_message = max_message
@@ -54,6 +53,11 @@ class Run:
         if event in OWN_EVENTS:
             raise ValueError(f"only the daemon sends {event}: choose another name")
         self._send(self._encode({"op": "trigger", "name": _text(event), "data": data}))
+
+    def _take(self, job: "dict[str, Any]") -> None:
+        self.task_id, self.tag, self.attempt = job["id"], job["tag"], job["attempt"]
+        self.catchup = job["catchup"]
+        self._due: float = job["due"]
 
     def _encode(self, message: "dict[str, Any]") -> bytes:
         line = _encoder.encode(message).encode()
@@ -84,12 +88,3 @@ _encoder = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(","
 def _text(text: str) -> str:
     """Text that UTF-8 can carry, even if it came from a file name that was not."""
     return text.encode(errors="backslashreplace").decode()
-
-
-def current() -> Run:
-    """The run that called this. Outside a run it raises RuntimeError."""
-    # The runner's copy of this module may not be the app's, so they meet in `sys`.
-    run: Run | None = getattr(sys, "warlockd_run", None)
-    if run is None:
-        raise RuntimeError("warlockd.current() works only inside a run of a task")
-    return run

@@ -16,8 +16,9 @@ if TYPE_CHECKING:
 
 _REHEARSAL = (
     b'{"id":"","tag":null,"attempt":1,"catchup":false,"due":0.5,"env":{"WARLOCKD_TASK_ID":""},"rlimits":{},'
-    b'"bootstrap":null,"action":{"module":"os","attributes":["getpid"]},"params":[],"kwargs":{}}'
+    b'"bootstrap":null,"action":{"module":"sys","attributes":["exception"]},"params":[],"kwargs":{}}'
 )
+_decoder = json.JSONDecoder()
 
 
 class Runner:
@@ -43,21 +44,20 @@ class Runner:
         os.close(output)
 
     def _serve(self, channel: int) -> int:
+        run = sys.warlockd_run = Run(channel, self._setup["max_message"])  # type: ignore[attr-defined]
         # Going through the motions now takes the fork's page faults off the path to the real start.
-        rehearsal = json.loads(_REHEARSAL)
+        self._perform(self._study(_REHEARSAL, run), run, [])
         freshness.are_current(self._setup["stamps"] if len(self._setup["stamps"]) < 20 else {})
-        self._perform(rehearsal, Run(rehearsal, channel, self._setup["max_message"]), [])
 
-        chunks = [os.read(channel, 65536)]
-        while chunks[-1] and not chunks[-1].endswith(b"\n"):
-            chunks.append(os.read(channel, 1 << 18))
-        if not chunks[-1]:
+        line, go = _read_job(channel)
+        if not line:
             return 0
-        job = json.loads(b"".join(chunks))
-        del chunks
-        run = Run(job, channel, self._setup["max_message"])
+        job = self._study(line, run)
+        del line
         if job["verify"] and not freshness.are_current(self._setup["stamps"]):
             run._send(b'{"op":"stale"}\n')
+            return 0
+        if not (go or os.read(channel, 1)):
             return 0
 
         pid = os.getpid()
@@ -73,11 +73,17 @@ class Runner:
                 return exit_code  # The task closed every descriptor, as a script may.
         return exit_code
 
+    def _study(self, line: bytes, run: Run) -> "dict[str, Any]":
+        """All that can be done for a job without anyone being able to tell."""
+        job: dict[str, Any] = _decoder.raw_decode(line.decode())[0]
+        run._take(job)
+        for name, value in job["env"].items():
+            os.environ[name] = value
+        return job
+
     def _perform(self, job: "dict[str, Any]", run: Run, modules: list[str]) -> tuple[int, bytes]:
         """The exit code, and the report for the daemon."""
         try:
-            sys.warlockd_run = run  # type: ignore[attr-defined]
-            os.environ.update(job["env"])
             _lower_limits(job["rlimits"])
             for module in modules:
                 __import__(module)
@@ -93,6 +99,15 @@ class Runner:
         except BaseException as error:
             failures.call_excepthook(error)
             return 1, _report_error(run, error)
+
+
+def _read_job(channel: int) -> tuple[bytes, bytes]:
+    """The job's line, or nothing if the daemon has let go; and the word to go, if that has come too."""
+    chunks = [os.read(channel, 65536)]
+    while chunks[-1] and b"\n" not in chunks[-1]:
+        chunks.append(os.read(channel, 1 << 18))
+    line, _, go = b"".join(chunks).rpartition(b"\n")
+    return line, go
 
 
 def _lower_limits(rlimits: dict[str, int]) -> None:
@@ -119,6 +134,8 @@ def _find_all(wanted: "list[dict[str, Any]]") -> list[str | None]:
 
 
 def _report_result(run: Run, result: object) -> bytes:
+    if result is None:
+        return b""
     try:
         return run._encode({"op": "returned", "result": result})
     except Exception as error:
