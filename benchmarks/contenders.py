@@ -19,7 +19,8 @@ class Warlockd:
         self.rig = rig
         self.socket = str(rig.folder / "warlockd.sock")
         self.client = Client(self.socket, connect_timeout=60)
-        self.config_file = rig.folder / "agent.json"
+        self.config_file = rig.folder / "configs" / "agent.json"
+        self.config_file.parent.mkdir()
         self.configure(**settings)
         self.start()
 
@@ -27,7 +28,7 @@ class Warlockd:
         config = {
             "socket": {"path": self.socket},
             "app": {
-                "runtime_path": "state",
+                "runtime_path": "../state",
                 **({"path": str(APPS), "preload": ["work"]} if app is None else app),
             },
             "process": {"limit": SLOTS},

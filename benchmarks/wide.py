@@ -18,9 +18,9 @@ _COMMANDS = (
     ["metrics"],
     ["exec", "--wait", "work:nothing"],
     ["next", "30 2 * * *"],
-    ["history", "--config", "agent.json"],
-    ["plan", "--config", "agent.json"],
-    ["check", "--config", "agent.json"],
+    ["history"],
+    ["plan"],
+    ["check"],
 )
 
 

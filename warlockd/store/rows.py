@@ -49,6 +49,9 @@ def insert(connection: sqlite3.Connection, task: Task, work: Work) -> None:
 
 def insert_all(connection: sqlite3.Connection, new: Submission) -> None:
     """One row at a time, so that a large batch is never in memory as rows."""
+    if len(new.ids) == 1:
+        insert(connection, new.task, new.work)
+        return
     # Plain values bind fastest.
     common = msgspec.to_builtins(astuple(new.task)[1:])
     bodies = (_encode(replace(new.work, params=params)) for params in new.batch)

@@ -34,6 +34,8 @@ class TaskStore:
         self._report = report
         self._owed: deque[Changes] = deque()
         self._owed_size = 0
+        self._allowances: dict[int, float] = {}
+        """Bytes that a user who is far from the limits may add before being counted again."""
         self._unsaved: dict[str, Change] = {}
 
     @property
@@ -44,14 +46,7 @@ class TaskStore:
     def submit(self, new: Submission, replaced: Task | None = None) -> None:
         """Stores one user's new tasks, and the end of the one that they replace, or nothing."""
         self.settle()
-        [(count, size)] = self.database.read(
-            f"SELECT total(tasks), total(size) FROM totals WHERE owner = ? AND {_UNFINISHED}",
-            [new.task.owner],
-        )
-        check_count(count + len(new.ids) - bool(replaced))
-        if size + rows.submission_size(new) > MAX_UNFINISHED_SIZE:
-            limit = f"{MAX_UNFINISHED_SIZE / 2**30:g} GiB"
-            raise InvalidTask(f"a user's unfinished tasks may take up {limit}: cancel some, or wait")
+        self._check_room(new, is_replacing=bool(replaced))
 
         def write(connection: sqlite3.Connection) -> None:
             if replaced:
@@ -235,6 +230,21 @@ class TaskStore:
         except Unavailable as error:
             self._report(Level.ERROR, f"The last results are lost, and will show as interrupted: {error}")
         self.database.close()
+
+    def _check_room(self, new: Submission, *, is_replacing: bool) -> None:
+        owner, growth = new.task.owner, rows.submission_size(new)
+        self._allowances[owner] = self._allowances.get(owner, 0) - growth
+        if self._allowances[owner] >= 0:
+            return
+        [(count, size)] = self.database.read(
+            f"SELECT total(tasks), total(size) FROM totals WHERE owner = ? AND {_UNFINISHED}", [owner]
+        )
+        check_count(count + len(new.ids) - is_replacing)
+        if size + growth > MAX_UNFINISHED_SIZE:
+            limit = f"{MAX_UNFINISHED_SIZE / 2**30:g} GiB"
+            raise InvalidTask(f"a user's unfinished tasks may take up {limit}: cancel some, or wait")
+        if count + len(new.ids) < MAX_UNFINISHED / 2 and size + growth < MAX_UNFINISHED_SIZE / 2:
+            self._allowances[owner] = min(MAX_UNFINISHED / 2, MAX_UNFINISHED_SIZE / 1000)
 
     def _write(self, changes: Changes) -> None:
         self.database.write(lambda connection: self._save(connection, changes))
