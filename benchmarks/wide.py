@@ -86,7 +86,7 @@ def by_size(daemon):
 def commands(daemon):
     def run(*argv):
         variables = os.environ | {"WARLOCKD_SOCKET": daemon.socket}
-        subprocess.run(argv, cwd=daemon.rig.folder, env=variables, stdout=subprocess.DEVNULL, check=True)
+        subprocess.run(argv, cwd=daemon.rig.folder, env=variables, capture_output=True, check=True)
 
     yield ["Python alone", median_ms(lambda: run(sys.executable, "-c", ""), 9)]
     for words in _COMMANDS:

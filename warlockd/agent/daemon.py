@@ -179,6 +179,7 @@ class Daemon:
         self._executor.tend()
 
     def _reload(self) -> dict[str, object]:
+        self._server.restore_socket()
         if self._log_file:
             try:
                 self._log.use_file(self._log_file)

@@ -166,7 +166,7 @@ class Executor:
         self.attend(template)
         if not ended_its_own:
             self._sweep()  # What was below it is ours now.
-        fate = f"its template {'was ' * (code < 0)}{describe_exit(code)}"
+        fate = f"its template {'was ' if code < 0 else ''}{describe_exit(code)}"
         if not template.is_ready:
             fate = f"could not start: {template.last_words if code > 0 and template.last_words else fate}"
         for run in [*template.runs, *template.waiting]:

@@ -72,3 +72,9 @@ def renewed(task: Task, due: float, now: float) -> Task:
         relative=True,
         changed=now,
     )
+
+
+def shifted(task: Task, seconds: float) -> Task:
+    """The clock has been stepped during its run. The run keeps its length, and an interval its pace."""
+    due = task.due + seconds if task.period and seconds < 0 else task.due
+    return replace(task, due=due, started=task.started and task.started + seconds)

@@ -18,7 +18,12 @@ _Decoder = codecs.getincrementaldecoder("utf-8")
 
 class Output:
     def __init__(
-        self, loop: Loop, log: Log, speaker: str, fields: Fields, on_text: Callable[[str], object] = str
+        self,
+        loop: Loop,
+        log: Log,
+        speaker: str,
+        fields: Fields,
+        on_text: Callable[[str], object] | None = None,
     ) -> None:
         self._on_text = on_text
         self._loop = loop
@@ -85,7 +90,8 @@ class Output:
         self._kept += data
         if len(self._kept) > 2 * MAX_KEPT:
             del self._kept[_HALF:-_HALF]
-        self._on_text(text)
+        if self._on_text:
+            self._on_text(text)
         if self._log.level > Level.INFO:
             return
         lines = (self._partial_line + text).replace("\r\n", "\n").split("\n")

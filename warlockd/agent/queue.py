@@ -4,12 +4,11 @@ import contextlib
 from collections.abc import Sequence
 from functools import partial
 
-from msgspec.structs import replace
-
 from warlockd.agent import lifecycle
 from warlockd.agent.backlog import Backlog
 from warlockd.agent.shared import Shared
 from warlockd.agent.supervisor import Supervisor
+from warlockd.agent.templates import GRACE
 from warlockd.errors import DuplicateTag, Unavailable
 from warlockd.host.loop import Timer, WallTimer
 from warlockd.model import Level, Status
@@ -31,6 +30,8 @@ class Queue:
         self._is_loaded = False
         self._is_recovered = True
         self._unapplied_shift = 0.0
+        self._successors: dict[str, str] = {}
+        """By the id of a run that is being cancelled, the task that has taken over its tag."""
         # Waking is enough: every turn of the loop ends with `dispatch`.
         self._alarm = WallTimer(shared.loop, lambda: None)
         self._pause = Timer(shared.loop, lambda: None)
@@ -43,7 +44,7 @@ class Queue:
         cut_off = self._store.left_in_hand()
         ahead = max((task.changed - self._shared.now() for task in latest + cut_off), default=0)
         if ahead >= _SMALLEST_SHIFT:
-            cut_off = [_set_back(task, ahead) for task in cut_off]
+            cut_off = [lifecycle.shifted(task, -ahead) for task in cut_off]
             self._unapplied_shift = -ahead
             with contextlib.suppress(Unavailable):  # `dispatch` tries again.
                 self._load()
@@ -59,7 +60,10 @@ class Queue:
         now = self._shared.now()
         holder = self._holder(task, overwrite)
         replaced = holder and lifecycle.cancelled(holder, now)
-        if len(new.ids) == 1 and self._may_start_at_once(task, now):
+        if predecessor := self._running_with_tag(task):
+            # It waits for that process to go. The time is for the case that we die before it does.
+            task.start_at = max(task.due, now + 2 * GRACE)
+        if len(new.ids) == 1 and not predecessor and self._may_start_at_once(task, now):
             # It starts before the sync: a kill keeps the commit, and a power cut comes before the answer.
             task = lifecycle.begun(task, now)
             commit = partial(self._store.submit, Submission(task, *new[1:]), replaced)
@@ -67,6 +71,8 @@ class Queue:
         else:
             self._store.submit(new, replaced)
             self._backlog.note(task)
+        if predecessor:
+            self._successors[predecessor] = task.id
         if replaced:
             self._carry_out_cancellation(replaced)
         return new.ids
@@ -81,6 +87,7 @@ class Queue:
     def retry(self, task: Task) -> None:
         """Gives a finished task a new execution."""
         self._holder(task, overwrite=False)
+        self._store.check_room(task.owner, 1, 0)
         renewed = lifecycle.renewed(task, self._shared.now(), self._shared.now())
         self._store.commit(Change(renewed))
         self._backlog.note(renewed)
@@ -108,6 +115,8 @@ class Queue:
     def _claim_due(self) -> None:
         if not self._is_loaded:
             self._load()
+        if self._successors:
+            self._release_successors()
         slots, now = self._supervisor.slots, self._shared.now()
         while pending := self._backlog.take(now, slots.has_room_for_task, slots.by_owner.__getitem__):
             task = lifecycle.begun(pending, now)
@@ -124,6 +133,22 @@ class Queue:
             and has_room(task.queue)
             and not self._backlog.has_due(now, has_room)
         )
+
+    def _running_with_tag(self, task: Task) -> str | None:
+        others = (each.task for each in self._supervisor.running.values()) if task.tag else ()
+        for other in others:
+            if (other.tag, other.owner) == (task.tag, task.owner) and not other.kind.is_scheduled:
+                return other.id
+        return None
+
+    def _release_successors(self) -> None:
+        for predecessor in self._successors.keys() - self._supervisor.running.keys():
+            task = self._store.get(self._successors[predecessor])
+            if task and task.status is Status.PENDING and not task.runs:
+                task.start_at = task.due
+                self._store.commit(Change(task))
+                self._backlog.note(task)
+            del self._successors[predecessor]
 
     def _holder(self, task: Task, overwrite: bool) -> Task | None:
         holder = self._store.holder_of(task.tag, task.owner) if task.tag else None
@@ -165,8 +190,3 @@ class Queue:
             self._unapplied_shift = 0
         self._backlog.load()
         self._is_loaded = True
-
-
-def _set_back(task: Task, seconds: float) -> Task:
-    due = task.due - seconds if task.period else task.due
-    return replace(task, due=due, started=task.started and task.started - seconds)

@@ -16,6 +16,16 @@ Small = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
 Count = Annotated[int, Meta(ge=0, lt=2**31)]
 PageSize = Annotated[int, Meta(ge=1, le=200)]
 
+ADVICE = {
+    "at": "a time before the year 9900",
+    "env": "a mapping from text to text",
+    "id": "a task's id, as text",
+    "priority": "a whole number between -2**31 and 2**31 - 1",
+    "retries": "a whole number, 0 or more",
+    "tag": "text of 1 to 65,536 characters",
+}
+"""For the fields where the decoder's own words would puzzle a caller."""
+
 
 class Envelope(Struct):
     """What can still be told of a request that is otherwise wrong."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import socket
 import stat
 from collections import Counter
@@ -47,21 +48,21 @@ class Server:
         self._with_news: dict[Connection, None] = {}
         self._complained: dict[str, float] = {}
         self._pause = Timer(self.loop, self._listen)
-        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
-        with contextlib.suppress(FileNotFoundError):
-            if stat.S_ISSOCK(os.lstat(self._path).st_mode):
-                os.unlink(self._path)
-        # Anyone may knock, so that a stranger is told how to be let in. The check is on the peer.
-        umask = os.umask(0o111)
-        try:
-            use_address(self._socket.bind, self._path)
-        except OSError as error:
-            self._socket.close()
-            raise WarlockdError(f"cannot listen on {self._path}: {error.strerror}") from None
-        finally:
-            os.umask(umask)
-        self._socket.listen(4096)
-        self._listen()
+        self._bind()
+
+    def restore_socket(self) -> None:
+        """Listens anew if someone has deleted the socket's file."""
+        if not os.path.lexists(self._path):
+            old = self._socket
+            try:
+                os.makedirs(os.path.dirname(self._path), 0o755, exist_ok=True)
+                self._bind()
+            except (OSError, WarlockdError) as error:
+                self._shared.log.log(Level.ERROR, f"The socket has been deleted: {error}")
+            else:
+                self.loop.unwatch(old.fileno())
+                old.close()
+                self._shared.log.log(Level.NOTICE, f"Listening again on {self._path}, which had been deleted")
 
     def serve(self, connection: Connection, line: bytes) -> None:
         try:
@@ -119,11 +120,30 @@ class Server:
 
     def close(self) -> None:
         with contextlib.suppress(OSError):
-            os.unlink(self._path)
+            if os.path.samestat(self._file, os.lstat(self._path)):
+                os.unlink(self._path)
         self.loop.unwatch(self._socket.fileno())
         self._socket.close()
         for connection in list(self._connections):
             connection.close()
+
+    def _bind(self) -> None:
+        listener = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+        with contextlib.suppress(FileNotFoundError):
+            if stat.S_ISSOCK(os.lstat(self._path).st_mode):
+                os.unlink(self._path)
+        # Anyone may knock, so that a stranger is told how to be let in. The check is on the peer.
+        umask = os.umask(0o111)
+        try:
+            use_address(listener.bind, self._path)
+        except OSError as error:
+            listener.close()
+            raise WarlockdError(f"cannot listen on {self._path}: {error.strerror}") from None
+        finally:
+            os.umask(umask)
+        listener.listen(4096)
+        self._socket, self._file = listener, os.lstat(self._path)
+        self._listen()
 
     def _listen(self) -> None:
         self.loop.watch(self._socket.fileno(), self._accept)
@@ -184,6 +204,10 @@ def _explain(line: bytes, error: ValueError) -> bytes:
         return error_line(None, InvalidTask(f"bad request: {str(error)[:500]}. Send one JSON object a line"))
     if envelope.v != VERSION:
         problem = f'this daemon speaks version {VERSION} of the protocol: send "v": {VERSION}, or upgrade it'
+    elif (field := re.search(r" at (?:`key` in )?`\$\.(\w+)[^`]*`$", str(error))) and field[
+        1
+    ] in requests.ADVICE:
+        problem = f"bad request: {field[1]} must be {requests.ADVICE[field[1]]}"
     else:
         problem = f"bad request: {str(error)[:500].replace('`$.', '`')}"
     return error_line(envelope.ref, InvalidTask(problem))

@@ -107,7 +107,7 @@ def _first_due(request: Submit, now: float) -> float:
         raise ValueError("give only one of delay, at and every")
     if request.every is not None and request.every < _SHORTEST_PERIOD:
         raise ValueError("an interval's period is at least a millisecond")
-    return now + (request.delay or request.every or 0) if request.at is None else request.at
+    return now + (request.delay or request.every or 0) if request.at is None else max(request.at, 0)
 
 
 def _check_context(shared: Shared, context: Context | None) -> Context:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable
 from typing import Protocol
 
 import msgspec
-from msgspec.structs import replace
 
 from warlockd.agent import handlers, lifecycle
 from warlockd.agent.backlog import Backlog
@@ -113,11 +112,8 @@ class Supervisor:
                 running.run.stop(Status.INTERRUPTED, "the daemon was stopped")
 
     def shift(self, seconds: float) -> None:
-        """Keeps the pace of running intervals, and the length of runs, across a step of the clock."""
         for running in self.running.values():
-            task = running.task
-            due = task.due + seconds if task.period and seconds < 0 else task.due
-            running.task = replace(task, due=due, started=task.started and task.started + seconds)
+            running.task = lifecycle.shifted(running.task, seconds)
 
     def recover(self, tasks: Iterable[Task]) -> None:
         """Accounts for what the last daemon had in hand when it died."""

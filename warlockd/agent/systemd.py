@@ -33,7 +33,10 @@ class ServiceManager:
 
     def announce_stop(self, seconds: float, *, restarting: bool) -> None:
         # A restart keeps the process, which systemd knows as a reload.
-        self._notifier.reloading() if restarting else self._notifier.stopping()
+        if restarting:
+            self._notifier.reloading()
+        else:
+            self._notifier.stopping()
         self._notifier.extend_timeout(seconds)
         self._phase = "Restarting: " if restarting else "Stopping: "
         self._send_status()

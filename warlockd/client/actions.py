@@ -25,6 +25,7 @@ def encode_action(action: ActionLike, *, steady: bool = False) -> object:
         case str() | list() | tuple():
             return action
         case _ if callable(action):
+            _refuse_inherited(action)
             return _importable_name(action) or _by_value(_with_instance(action), steady)
     raise InvalidTask(f"{action!r:.100} is not an action: pass a function, its name, or a Command")
 
@@ -36,6 +37,21 @@ def _encode_method(owner: type, method: str, steady: bool) -> object:
         return f"{name}.{method}"
     found = getattr(owner, method)
     return _by_value(_as_call_on_instance(owner, found) or found, steady)
+
+
+def _refuse_inherited(function: Any) -> None:
+    """`Child.method` is the very same function as `Parent.method`, so the class would be a guess."""
+    if not isinstance(function, FunctionType) or "." not in function.__qualname__:
+        return
+    path, _, name = function.__qualname__.rpartition(".")
+    owner = _look_up(sys.modules.get(function.__module__), path)
+    if isinstance(owner, type) and vars(owner).get(name) is function:
+        for heir in type.__subclasses__(owner):
+            if getattr(heir, name, None) is function:
+                raise InvalidTask(
+                    f"{function.__qualname__} is also {heir.__qualname__}.{name}: "
+                    f"say which class to call it on, as [TheClass, {name!r}]"
+                )
 
 
 def _importable_name(target: Any) -> str | None:

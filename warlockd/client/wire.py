@@ -132,6 +132,12 @@ class Call(Errand[T]):
             line = _encode({**self._fields, "v": VERSION, "ref": self.ref, "op": self._op}).encode()
         except RecursionError:
             raise InvalidTask(_TOO_DEEP) from None
+        except UnicodeEncodeError as error:
+            field = next(
+                name for name, value in self._fields.items() if error.object[error.start] in _encode(value)
+            )
+            where = "the working directory or the import path" if field == "context" else field
+            raise InvalidTask(f"{where} holds text that is not UTF-8, which JSON cannot carry") from None
         except (TypeError, ValueError) as error:
             raise InvalidTask(f"the arguments must be JSON: {error}") from None
         if len(line) > MAX_MESSAGE:

@@ -7,6 +7,7 @@ import os
 import select
 import signal
 from collections.abc import Callable
+from functools import partial
 
 from warlockd.host.clock import Alarm, Clock, StepAlarm
 
@@ -95,14 +96,14 @@ class Loop:
                 self._call(handler)
 
     def _notice_step(self) -> None:
-        before, wall, after = self.clock.monotonic(), self.clock.wall(), self.clock.monotonic()
-        if after - before > _SMALLEST_STEP / 2:
-            return self._notice_step()  # We were held up between the readings.
+        while True:
+            before, wall, after = self.clock.monotonic(), self.clock.wall(), self.clock.monotonic()
+            if after - before < _SMALLEST_STEP / 2:  # Or we were held up between the readings.
+                break
         step, self._clock_offset = wall - after - self._clock_offset, wall - after
         if abs(step) >= _SMALLEST_STEP:
             for listener in self.step_listeners:
-                self._call(lambda: listener(step))  # noqa: B023
-        return None
+                self._call(partial(listener, step))
 
     def _schedule(self, timer: "Timer", deadline: float) -> int:
         if len(self._deadlines) >= self._compact_at:

@@ -69,7 +69,8 @@ def _become(
         os.setsid()
         restore_file_limit()
         step = f"set process.nice to {nice}"
-        os.nice(nice)
+        if nice:  # Otherwise it keeps the daemon's own, which it may have no right to undo.
+            os.setpriority(os.PRIO_PROCESS, 0, nice)
         if account:
             step = f"become the user {account.name}"
             os.setgroups(account.groups)

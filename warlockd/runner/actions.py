@@ -4,7 +4,7 @@ import _signal  # type: ignore[import-not-found]
 import json
 import os
 import sys
-from types import CoroutineType, FunctionType, ModuleType
+from types import AsyncGeneratorType, CoroutineType, FunctionType, GeneratorType, ModuleType
 
 from .environment import CannotStart
 
@@ -17,11 +17,17 @@ def call(action: "dict[str, Any]", params: "list[Any]", kwargs: "dict[str, Any]"
     if "command" in action:
         _execute(action["command"], params, action.get("stdin"))
     result = find(action)(*params, **kwargs)
-    if isinstance(result, CoroutineType):
+    if hasattr(type(result), "__await__"):
         import asyncio
 
-        return asyncio.run(result)
+        return asyncio.run(result if isinstance(result, CoroutineType) else _await(result))
+    if isinstance(result, GeneratorType | AsyncGeneratorType):
+        raise CannotStart(f"{result.__qualname__} is a generator, which a call does not run: loop over it")
     return result
+
+
+async def _await(awaitable: "Any") -> object:
+    return await awaitable
 
 
 def find(action: "dict[str, Any]") -> "Any":

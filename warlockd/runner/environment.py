@@ -53,7 +53,11 @@ def enter(setup: "dict[str, Any]", own_modules: set[str]) -> None:
         os.chdir(setup["directory"])
     except OSError as error:
         raise CannotStart(f"cannot enter the directory {setup['directory']}: {error.strerror}") from None
-    sys.path[:] = setup["path"] if setup["path"] else [setup["directory"], *sys.path]
+    if setup["path"]:
+        asked_for = filter(None, setup["overrides"].get("PYTHONPATH", "").split(":"))
+        sys.path[:] = [*asked_for, *setup["path"]]
+    else:
+        sys.path.insert(0, setup["directory"])
     sys.meta_path.append(Supplier(setup["supplied"]))
     sys.modules["__main__"] = type(sys)("__main__")
     sys.argv[:] = ["warlockd"]

@@ -117,7 +117,10 @@ class Template:
             self._tell({"op": "ready", "refusal": _text(self._setup.get("refusal") or "")[:1000]})
             while True:
                 for fd, _ in poll.poll():
-                    self._obey() if fd == _CHANNEL else self._reap()
+                    if fd == _CHANNEL:
+                        self._obey()
+                    else:
+                        self._reap()
         except (EOFError, ConnectionError):
             orphans.end_descendants()
             os._exit(0)

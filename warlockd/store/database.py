@@ -90,14 +90,9 @@ class Database:
         if not self._unsynced or not self._fds:
             return False
         self._unsynced = False
-        file, log = self._fds
         try:
-            os.fdatasync(log)
-            # SQLite works from its cache, and would go on filling a file that nobody can open again.
-            if not (os.fstat(file).st_nlink and os.fstat(log).st_nlink):
-                raise Damage("it was deleted")
-            if os.pread(file, len(task_file.MAGIC), 0) != task_file.MAGIC:
-                raise Damage("it was overwritten")
+            os.fdatasync(self._fds[1])
+            self._check_presence()
         except _FAILURES as error:
             self._is_in_doubt = True
             raise self._failure(error) from None
@@ -153,9 +148,17 @@ class Database:
             raise
         self._unsynced = True  # A daemon that was killed may have left commits that it never synced.
 
+    def _check_presence(self) -> None:
+        # SQLite works from its cache, and would go on filling a file that nobody can open again.
+        if not all(os.fstat(fd).st_nlink for fd in self._fds):
+            raise Damage("it was deleted")
+        if self._fds and os.pread(self._fds[0], len(task_file.MAGIC), 0) != task_file.MAGIC:
+            raise Damage("it was overwritten")
+
     def _clear_doubt(self) -> None:
         # After a failed sync the kernel takes the log for clean. A checkpoint writes its pages anew.
         if self._is_in_doubt:
+            self._check_presence()
             self._connect().execute("PRAGMA wal_checkpoint(TRUNCATE)")
             self._is_in_doubt = False
 

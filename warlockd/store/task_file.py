@@ -76,6 +76,7 @@ def open_to_write(path: str) -> sqlite3.Connection:
 def draft(path: str) -> Iterator[sqlite3.Connection]:
     """A new store to fill, under another name, so that a half-made one is never taken for damaged."""
     name = f"{path}.new"
+    os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)  # It may have been deleted with the store.
     os.close(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o600))
     try:
         with contextlib.closing(_connect(name)) as connection:

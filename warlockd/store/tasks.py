@@ -38,15 +38,10 @@ class TaskStore:
         """Bytes that a user who is far from the limits may add before being counted again."""
         self._unsaved: dict[str, Change] = {}
 
-    @property
-    def is_behind(self) -> bool:
-        """Whether something has happened that the disk would not take."""
-        return bool(self._owed)
-
     def submit(self, new: Submission, replaced: Task | None = None) -> None:
         """Stores one user's new tasks, and the end of the one that they replace, or nothing."""
         self.settle()
-        self._check_room(new, is_replacing=bool(replaced))
+        self.check_room(new.task.owner, len(new.ids) - bool(replaced), rows.submission_size(new))
 
         def write(connection: sqlite3.Connection) -> None:
             if replaced:
@@ -57,6 +52,21 @@ class TaskStore:
                 raise InvalidTask("that id is in use: choose ids at random") from None
 
         self.database.write(write)
+
+    def check_room(self, owner: int, more: int, growth: int) -> None:
+        """Raises InvalidTask unless the user may have that many more unfinished tasks, and bytes."""
+        self._allowances[owner] = self._allowances.get(owner, 0) - max(more, growth)
+        if self._allowances[owner] > 0:
+            return
+        [(count, size)] = self.database.read(
+            f"SELECT total(tasks), total(size) FROM totals WHERE owner = ? AND {_UNFINISHED}", [owner]
+        )
+        check_count(count + more)
+        if size + growth > MAX_UNFINISHED_SIZE:
+            limit = f"{MAX_UNFINISHED_SIZE / 2**30:g} GiB"
+            raise InvalidTask(f"a user's unfinished tasks may take up {limit}: cancel some, or wait")
+        if count + more < MAX_UNFINISHED / 2 and size + growth < MAX_UNFINISHED_SIZE / 2:
+            self._allowances[owner] = min(MAX_UNFINISHED / 2, MAX_UNFINISHED_SIZE / 1000)
 
     def claim(self, task: Task) -> Work | None:
         """Stores the start of a task that was pending. Returns its work, or None if that is damaged."""
@@ -230,21 +240,6 @@ class TaskStore:
         except Unavailable as error:
             self._report(Level.ERROR, f"The last results are lost, and will show as interrupted: {error}")
         self.database.close()
-
-    def _check_room(self, new: Submission, *, is_replacing: bool) -> None:
-        owner, growth = new.task.owner, rows.submission_size(new)
-        self._allowances[owner] = self._allowances.get(owner, 0) - growth
-        if self._allowances[owner] >= 0:
-            return
-        [(count, size)] = self.database.read(
-            f"SELECT total(tasks), total(size) FROM totals WHERE owner = ? AND {_UNFINISHED}", [owner]
-        )
-        check_count(count + len(new.ids) - is_replacing)
-        if size + growth > MAX_UNFINISHED_SIZE:
-            limit = f"{MAX_UNFINISHED_SIZE / 2**30:g} GiB"
-            raise InvalidTask(f"a user's unfinished tasks may take up {limit}: cancel some, or wait")
-        if count + len(new.ids) < MAX_UNFINISHED / 2 and size + growth < MAX_UNFINISHED_SIZE / 2:
-            self._allowances[owner] = min(MAX_UNFINISHED / 2, MAX_UNFINISHED_SIZE / 1000)
 
     def _write(self, changes: Changes) -> None:
         self.database.write(lambda connection: self._save(connection, changes))

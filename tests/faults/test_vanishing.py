@@ -1,0 +1,39 @@
+"""Someone deletes the daemon's files while it runs."""
+
+import os
+import shutil
+import signal
+
+import pytest
+
+from warlockd import Client, Unavailable
+
+
+def test_a_deleted_runtime_folder_is_made_again_with_the_unfinished_tasks(running):
+    before = running.client.exec_delay(3600, "jobs:nothing")
+    shutil.rmtree(running.runtime)
+    after = running.client.exec_delay(3600, "jobs:nothing")
+    running.kill()
+    running.start()
+    assert {task.id for task in running.client.tasks(status="pending")} == {before, after}
+
+
+def test_nothing_is_acknowledged_while_a_deleted_store_cannot_be_replaced(running):
+    shutil.rmtree(running.runtime)
+    running.runtime.write_text("in the way")
+    for _ in range(3):
+        with pytest.raises(Unavailable, match="cannot be replaced"):
+            running.client.exec_delay(3600, "jobs:nothing")
+    running.runtime.unlink()
+    with pytest.raises(Unavailable, match="has been replaced"):
+        running.client.exec_delay(3600, "jobs:nothing")
+    stored = running.client.exec_delay(3600, "jobs:nothing")
+    running.kill()
+    assert running.start().client.get(stored).status == "pending"
+
+
+def test_sighup_restores_a_deleted_socket(running):
+    os.unlink(running.socket)
+    running.process.send_signal(signal.SIGHUP)
+    running.wait_for_log("Listening again")
+    assert running.run("jobs:add", 1, 2, client=Client(running.socket)).result == 3
