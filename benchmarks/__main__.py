@@ -5,7 +5,9 @@ from pathlib import Path
 SUITES = ("peers", "scale", "schedules", "wide")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
-parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; all by default")
+parser.add_argument(
+    "suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)} (the default); or service"
+)
 parser.add_argument("--rounds", type=int, default=3)
 parser.add_argument("--rq-only", action="store_true", help="leave the other peers out")
 parser.add_argument("--chart", type=Path, help="where to write the peers' chart, as SVG")

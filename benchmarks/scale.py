@@ -1,8 +1,7 @@
-"""What must not grow with the store: a thousand tasks against a million, pending and then finished."""
+"""What must not grow with the store: a few tasks against a million."""
 
 import multiprocessing
 import statistics
-import time
 
 from benchmarks.contenders import Warlockd
 from benchmarks.peers import lateness
@@ -61,15 +60,20 @@ def _list_for_ever(socket):
         Client(socket).tasks(limit=100_000)
 
 
+def measure(figures_of, count):
+    with Rig() as rig:
+        daemon = Warlockd(rig)
+        fill(daemon, count)
+        return figures_of(daemon)
+
+
 def main(options):
-    columns = []
-    for pending, stored in ((1000, 10), (1_000_000 - _ROOM, None)):
-        with Rig() as rig:
-            daemon = Warlockd(rig)
-            fill(daemon, stored or pending)
-            time.sleep(1)
-            figures = with_stored(daemon) if stored else {}
-            fill(daemon, pending - stored if stored else 0)
-            columns.append(with_pending(daemon) | (figures or with_stored(daemon)))
-    few, many = columns
-    print_table(["", "Few", "A million"], [[name, few[name], many[name]] for name in few])
+    with Rig() as rig:
+        daemon = Warlockd(rig)
+        fill(daemon, 1_000_000 - _ROOM)
+        many = with_pending(daemon) | with_stored(daemon)
+    for figures_of, count in ((with_pending, 1000), (with_stored, 10)):
+        few = measure(figures_of, count)
+        print_table(
+            ["Tasks in the store", f"{count:,}", "A million"], [[name, few[name], many[name]] for name in few]
+        )

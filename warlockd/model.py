@@ -185,7 +185,7 @@ def parse_rlimit(name: str, value: object) -> int:
 def check_queue_name(name: str) -> str:
     if not re.fullmatch(r"\w[\w.:/-]{0,199}", name):
         raise ValueError(
-            "a queue's name is up to 200 letters, digits and _ . : / -, and starts with a letter, a digit or _"
+            "a queue's name is up to 200 letters, digits and _ . : / -, with none of . : / - first"
         )
     return name
 

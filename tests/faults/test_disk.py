@@ -100,6 +100,7 @@ def test_the_disk_stops_taking_writes_while_it_runs(daemon):
         resource.prlimit(daemon.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
 
     daemon.start(**SETTINGS)
+    daemon.wait_for_log("'tick'.* complete")  # The limit would keep a template from starting.
     ride_out(daemon, lambda: limit(0), lambda: limit(resource.RLIM_INFINITY))
 
 

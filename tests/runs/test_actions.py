@@ -22,7 +22,7 @@ from warlockd import Client, Command, InvalidTask
         ("\\jobs\\Till::convert", [4], 8),
         (["jobs.Till", "convert"], [4], 8),
         ([jobs.Till, "convert"], [4], 8),
-        (jobs.Till.convert, [4], 8),
+        (jobs_runs.Shelf.later, [4], 8),
         (jobs.Till().convert, [4], 8),
         (jobs.Till.total, [1, 2], 3),
         ("jobs_runs.Shelf::total", [1, 2], 3),

@@ -16,7 +16,6 @@ from warlockd.agent.log import Log
 from warlockd.agent.queue import Queue
 from warlockd.agent.reload import Reloader, log_problems
 from warlockd.agent.retention import Retention
-from warlockd.agent.templates import GRACE
 from warlockd.agent.schedule_desk import ScheduleDesk
 from warlockd.agent.scheduler import Scheduler
 from warlockd.agent.server import Handlers, Server
@@ -24,6 +23,7 @@ from warlockd.agent.shared import Shared
 from warlockd.agent.supervisor import Supervisor
 from warlockd.agent.systemd import ServiceManager
 from warlockd.agent.task_desk import TaskDesk
+from warlockd.agent.templates import GRACE
 from warlockd.config.load import ConfigSource
 from warlockd.config.resolve import find_obstacles
 from warlockd.config.resolved import Config

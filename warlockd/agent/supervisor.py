@@ -85,7 +85,7 @@ class Supervisor:
             self._announce_start(running)
 
     def start_upon(self, commit: Callable[[], object], task: Task, work: Work) -> None:
-        """Starts a task as soon as `commit` returns, and not if it raises. Its runner gets ready meanwhile."""
+        """Starts a task once `commit` returns, and not if it raises. Its runner gets ready meanwhile."""
         running = Running(self._shared, task, work, self._end)
         self._order(running, is_held=True)
         try:

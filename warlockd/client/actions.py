@@ -46,7 +46,8 @@ def _refuse_inherited(function: Any) -> None:
     path, _, name = function.__qualname__.rpartition(".")
     owner = _look_up(sys.modules.get(function.__module__), path)
     if isinstance(owner, type) and vars(owner).get(name) is function:
-        for heir in type.__subclasses__(owner):
+        heirs: list[type] = type.__subclasses__(owner)
+        for heir in heirs:
             if getattr(heir, name, None) is function:
                 raise InvalidTask(
                     f"{function.__qualname__} is also {heir.__qualname__}.{name}: "
