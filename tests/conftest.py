@@ -3,6 +3,7 @@ import os
 import pytest
 
 from tests.support.daemon import Daemon
+from tests.support.schedules import Stage
 
 for name in ("WARLOCKD_SOCKET", "WARLOCKD_APP", "APPLICATION_ENV", "NOTIFY_SOCKET", "JOURNAL_STREAM"):
     os.environ.pop(name, None)
@@ -27,6 +28,11 @@ def daemon(tmp_path):
 def running(daemon):
     """Started, with the defaults."""
     return daemon.start()
+
+
+@pytest.fixture
+def stage(daemon):
+    return Stage(daemon)
 
 
 @pytest.fixture(scope="module")

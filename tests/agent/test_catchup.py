@@ -5,15 +5,10 @@ import json
 import pytest
 from jobs_schedules import FAIL
 
-from tests.support.schedules import DAY, Stage, at, schedule, short
+from tests.support.schedules import DAY, at, schedule, short
 
 TWICE_DAILY, HOURLY = "0 0,12 * * *", "0 * * * *"
 NOON = f"{DAY}T12:00:00+00:00"
-
-
-@pytest.fixture
-def stage(daemon):
-    return Stage(daemon)
 
 
 def three_schedules(stage):
@@ -41,6 +36,7 @@ def test_first_enabling_runs_nothing_and_a_missed_run_is_caught_up_once(stage):
         "when": "30 2 * * *",
         "timezone": "UTC",
         "due": at("02:30"),
+        "handled_through": at("02:30"),
         "started": None,
         "finished": None,
         "status": "baseline",
@@ -261,7 +257,8 @@ def test_what_was_paused_or_skipped_for_overlap_was_not_missed(stage):
     stage.client.request("resume", name="resumed")
     stage.restart("13:30")
     assert stage.new() == []
-    assert (stage.records()["long"], stage.records()["failing"]) == ("complete 13:00", "error 13:00")
+    assert (stage.records()["long"], stage.records()["failing"]) == ("complete 12:00", "error 12:00")
+    assert stage.daemon.history()["long"]["handled_through"] == at("13:00")
 
     stage.restart("14:30")
     stage.expect_log("NOTICE", "Scheduled 3 catch-up executions")

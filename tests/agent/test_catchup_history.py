@@ -5,15 +5,10 @@ import sqlite3
 
 import pytest
 
-from tests.support.schedules import Stage, schedule
+from tests.support.schedules import at, schedule
 from tests.support.waiting import until
 
 HOURLY = "0 * * * *"
-
-
-@pytest.fixture
-def stage(daemon):
-    return Stage(daemon)
 
 
 @contextlib.contextmanager
@@ -118,5 +113,58 @@ def test_an_edit_during_a_run_leaves_the_history_true(stage):
     assert stage.records() == {
         "respelled": "complete 12:00",
         "moved": "baseline 13:00",
-        "back": "complete 13:00",
+        "back": "complete 12:00",
     }
+    assert stage.daemon.history()["back"]["handled_through"] == at("13:00")
+
+
+@pytest.mark.parametrize("ending", ["stop", "kill"])
+@pytest.mark.parametrize("lags", [False, True])
+def test_an_execution_that_outlasted_skips_is_rerun_as_itself(stage, ending, lags):
+    rerun = {"catchup_rerun_interrupted": True, "timeout": 0}
+    stage.configure(
+        schedule("rerun", HOURLY, "hold", **rerun),
+        schedule("stale", HOURLY, "hold", catchup_max_age=3600, **rerun),
+        schedule("once", HOURLY, "hold", timeout=0),
+    )
+    stage.start("11:30")
+    assert len(stage.go_to("12:00")) == 3
+    with stalled_reader(stage.history_file) if lags else contextlib.nullcontext():
+        assert stage.go_to("13:00") == stage.go_to("14:00") == []
+        getattr(stage.daemon, ending)()
+    stage.start("14:10")
+    stage.expect_log(
+        "NOTICE", "The last execution of schedule 'rerun', due at ...T12:00:00+00:00, was interrupted."
+    )
+    stage.expect_log("NOTICE", "Skipping the catch-up of schedule 'stale', missed at ...T12:00:00+00:00, ...")
+    assert stage.new() == ["rerun 12:00*"]
+
+    stage.restart("14:20")
+    assert stage.new() == ["rerun 12:00*"]
+    stage.release("rerun")
+    stage.restart("14:30")
+    assert stage.new() == []
+    left = "running" if ending == "kill" else "cancelled"
+    assert stage.records() == {"rerun": "complete 12:00", "stale": "skipped 12:00", "once": f"{left} 12:00"}
+    assert {record["handled_through"] for record in stage.daemon.history().values()} == {at("14:00")}
+
+
+def test_what_is_missed_after_the_skips_is_caught_up_in_place_of_the_rerun(stage):
+    stage.configure(schedule("job", HOURLY, "hold", catchup_rerun_interrupted=True, timeout=0))
+    stage.start("11:30")
+    assert stage.go_to("12:00") + stage.go_to("13:00") == ["job 12:00"]
+    stage.restart("14:10")
+    stage.expect_log(
+        "NOTICE", "The last execution of schedule 'job', due at ...T12:00:00+00:00, was interrupted."
+    )
+    assert stage.new() == ["job 14:00*"]
+
+
+def test_a_skip_after_the_clock_went_far_back_brings_the_record_back_too(stage):
+    stage.configure(schedule("job", HOURLY, "hold", timeout=0))
+    stage.start("19:30")
+    assert stage.go_to("20:00") == ["job 20:00"]
+    assert stage.step_to("09:30") + stage.go_to("10:00") == []
+    stage.release("job")
+    stage.restart("11:10")
+    assert stage.new() == ["job 11:00*"]

@@ -5,15 +5,10 @@ import json
 import pytest
 from jobs_schedules import FAIL
 
-from tests.support.schedules import DAY, Stage, at, schedule, short
+from tests.support.schedules import DAY, at, schedule, short
 from warlockd import InvalidTask
 
 MINUTELY = "* * * * *"
-
-
-@pytest.fixture
-def stage(daemon):
-    return Stage(daemon)
 
 
 def run_now(stage, name):

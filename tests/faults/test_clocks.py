@@ -3,19 +3,13 @@
 import signal
 from pathlib import Path
 
-import pytest
 from jobs_schedules import FAIL
 
-from tests.support.schedules import Stage, at, schedule
+from tests.support.schedules import at, schedule
 from tests.support.waiting import until
 
 MINUTELY, HOURLY = "* * * * *", "0 * * * *"
 NOTE, HOLD = "jobs_schedules:note", "jobs_schedules:hold"
-
-
-@pytest.fixture
-def stage(daemon):
-    return Stage(daemon)
 
 
 def submit(stage, action, **fields):

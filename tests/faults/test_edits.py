@@ -2,12 +2,7 @@
 
 import pytest
 
-from tests.support.schedules import Stage, at, schedule, short
-
-
-@pytest.fixture
-def stage(daemon):
-    return Stage(daemon)
+from tests.support.schedules import at, schedule, short
 
 
 @pytest.mark.parametrize("catchup", [True, False])

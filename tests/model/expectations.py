@@ -31,8 +31,10 @@ class Schedule:
         self.met = set()
         self.started = set()
         self.recorded = None
-        """The due time that the history has. None if it has none."""
-        self.was_interrupted = False
+        """The latest due time that the history covers. None if it has none."""
+        self.interrupted = None
+        """The due time of the execution that the history has as cut off."""
+        self.last_started = None
         self.is_history_in_doubt = False
         self.latest = None
 
@@ -48,7 +50,7 @@ class Schedule:
         self.let_waiting_go()
 
     def record(self, due):
-        self.recorded, self.was_interrupted = (self.settings.when, due), False
+        self.recorded, self.interrupted = (self.settings.when, due), None
 
     def set_paused(self, paused):
         self.paused = paused
@@ -59,24 +61,28 @@ class Schedule:
     def daemon_starts(self, now, is_enabled):
         settings, due, self.reached = self.settings, self.last_due(now), now
         when, recorded = self.recorded or (None, None)
-        is_rerun = recorded == due and self.was_interrupted and settings.catchup_rerun_interrupted
+        is_rerun = recorded == due and self.interrupted is not None and settings.catchup_rerun_interrupted
         if not is_enabled:
             return
         if self.is_history_in_doubt:
             self.may_start.add((due, True))
-            self.started -= {due} if settings.catchup_rerun_interrupted else set()
+            if settings.catchup_rerun_interrupted:
+                self.may_start.add((self.last_started, True))
+                self.started -= {due, self.last_started}
         elif when != settings.when or recorded > now:
             self.record(due)
         elif recorded < due or (is_rerun and settings.catchup and not self.paused):
             gap = due + PERIODS[when] - (now + BOOT_DELAY)
-            is_fresh = now - due <= (settings.catchup_max_age or math.inf)
+            own = self.interrupted if is_rerun else due
+            is_fresh = now - own <= (settings.catchup_max_age or math.inf)
             if settings.catchup and not self.paused and is_fresh and gap > settings.catchup_buffer:
-                self.must_start.add((due, True))
-                self.started -= {due} if is_rerun else set()
+                self.must_start.add((own, True))
+                self.started -= {own} if is_rerun else set()
             self.record(due)
 
     def daemon_stops(self):
-        self.was_interrupted |= self.latest in self.running
+        if self.latest in self.running:
+            self.interrupted = self.latest.due
         self.running, self.waiting, self.latest, self.may_start = [], None, None, set()
 
     def clock_reads(self, now):
@@ -122,8 +128,10 @@ class Schedule:
         self.started.add(run.due)
         self.met.add(run.due)
         self.running.append(run)
-        self.latest = run
-        self.record(run.due)
+        self.latest, self.last_started = run, run.due
+        when, recorded = self.recorded or (None, None)
+        is_covered = when == self.settings.when and run.due < recorded <= latest_time
+        self.record(recorded if is_covered else run.due)
 
     def run_ended(self, run):
         self.running.remove(run)

@@ -230,3 +230,23 @@ def test_a_second_start_at_the_same_moment_finds_nothing_to_do():
         assert (second.run_at, second.write) == (None, None)
         seen.add(first.rule)
     assert seen == set(Rule)
+
+
+@pytest.mark.parametrize(
+    ("now", "policy", "rule", "due"),
+    [
+        ("14:10", {}, Rule.CATCH_UP, "12:00"),
+        ("14:10", {"max_age": 7800}, Rule.CATCH_UP, "12:00"),
+        ("14:10", {"max_age": 7799}, Rule.TOO_OLD, "12:00"),
+        ("14:10", {"buffer": 3000}, Rule.WITHIN_BUFFER, "12:00"),
+        ("14:10", {"rerun_interrupted": False}, Rule.ALREADY_HANDLED, "12:00"),
+        ("14:10", {"wanted": False}, Rule.OPTED_OUT, "12:00"),
+        ("15:10", {"max_age": 600}, Rule.CATCH_UP, "15:00"),
+        ("13:10", {}, Rule.HISTORY_IN_FUTURE, "13:00"),
+    ],
+)
+def test_an_interrupted_execution_for_which_later_ones_were_skipped(now, policy, rule, due):
+    entry = schedule("0 * * * *", **{"rerun_interrupted": True, **policy})
+    record = handled(entry, at("12:00"), "running", through=at("14:00"))
+    decision = decide(entry, record, at(now), at(now) + 5)
+    assert (decision.rule, decision.due) == (rule, at(due))

@@ -63,10 +63,33 @@ def test_the_life_of_a_record(history, file):
     for step, changes in steps:
         assert step() is True
         expected |= changes
+        expected["handled_through"] = expected["due"]
         assert history.all() == reader.all() == {NIGHTLY.key: expected}
         assert history.get(NIGHTLY.key) == reader.get(NIGHTLY.key) == expected
         assert type(reader.get(NIGHTLY.key)["due"]) is int
     assert history.get("other") is reader.get("other") is None
+
+
+def test_a_path_may_be_bytes(file):
+    with History.open(bytes(file), write=True) as history:
+        assert history.baseline(NIGHTLY, 100)
+    assert History.open(bytes(file)).file == str(file)
+
+
+@pytest.mark.parametrize("wrong", [None, "nightly", [[]], object()])
+def test_an_argument_of_the_wrong_type_raises_nothing_and_changes_nothing(history, caplog, wrong):
+    history.baseline(NIGHTLY, 100)
+    before = history.all()
+    assert History.open(wrong) is None
+    assert history.get(wrong) is history.get(History.key(wrong)) is None
+    assert history.prune(wrong) == 0
+    assert not history.baseline(wrong, 200)
+    assert not history.baseline(NIGHTLY, wrong)
+    assert not history.mark_started(wrong, 200, False)
+    assert not history.mark_finished(wrong, "complete", 0)
+    assert not history.mark_finished(NIGHTLY, wrong, 0)
+    assert history.all() == before
+    assert "expected an Entry" in caplog.text
 
 
 def test_the_file_is_private(history, file):

@@ -129,9 +129,10 @@ class Schedule:
 
     def follow(self, decision: Decision) -> None:
         """Acts on what the catch-up rules decided at the start."""
-        if decision.rule is Rule.ALREADY_HANDLED and decision.record["due"] > decision.due:
-            self.progress.aim(decision.record["due"])  # Its jitter has been raised.
+        if decision.rule is Rule.ALREADY_HANDLED and decision.record["handled_through"] > decision.latest:
+            self.progress.aim(decision.record["handled_through"])  # Its jitter has been raised.
         if decision.run_at is not None:
+            self._handled_through = decision.latest
             self._after(decision.run_at - self._home.shared.now(), lambda: self._catch_up(decision.due))
             self.note = Note(decision.run_at, decision.due, "catchup", decision.reason)
         elif decision.is_new_baseline:
@@ -249,7 +250,8 @@ class Schedule:
     def _begin_anew(self, now: float) -> None:
         entry, mark = self.entry, self.state.mark
         self.known_since = now
-        self.progress = Progress(entry.when, now - entry.offset, mark.due if mark else None)
+        self.progress = Progress(entry.when, now - entry.offset, mark.handled_through if mark else None)
+        self._handled_through = 0.0
 
     def _after(self, delay: float, callback: Callable[[], object]) -> None:
         self._timer = Timer(self._home.shared.loop, callback)
@@ -317,17 +319,24 @@ class Schedule:
             lateness = f", and started {format_duration(late)} late" if late >= 1 else ""
             self.note = Note(now, task.due, "run", f"it fell due{lateness}")
         self._marked = execution
-        self._mark(Mark(entry.when.text, task.due, record.RUNNING, now, catchup=task.kind is Kind.CATCHUP))
+        mark = Mark(entry.when.text, task.due, record.RUNNING, now, catchup=task.kind is Kind.CATCHUP)
+        self._mark(replace(mark, handled_through=self._handle(task.due)))
 
     def _skip(self, due: float, reason: str, level: Level = Level.NOTICE) -> None:
         self.note = Note(self._home.shared.now(), due, "skip", reason)
         self.say(level, f"skips its execution at {self._time(due)}, because {reason}")
-        # It was not missed. An execution that is under way stands in for it, and keeps its own status.
-        if self._marked and self.state.mark:
-            self._mark(replace(self.state.mark, due=due))
-        else:
-            self._mark(Mark(self.entry.when.text, due, record.SKIPPED))
+        # It was not missed. An execution that is under way keeps the record, unless the clock went back.
+        mark, through = self.state.mark, self._handle(due)
+        if not (self._marked and mark and mark.due <= through):
+            self._marked, mark = None, Mark(self.entry.when.text, due, record.SKIPPED)
+        self._mark(replace(mark, handled_through=through))
         self._home.shared.store.record(self.state)
+
+    def _handle(self, due: float) -> float:
+        """The latest occurrence dealt with, now that this one is. A rerun comes after later ones."""
+        is_past = self._handled_through <= self._home.shared.now()
+        self._handled_through = max(due, self._handled_through) if is_past else due
+        return self._handled_through
 
     def _mark(self, mark: Mark) -> None:
         self.state.mark = mark

@@ -71,8 +71,8 @@ class Tracker:
                 decision = catchup.decide(entry, history.get(entry.key), now, now)
                 if decision.is_new_baseline:
                     self._carry_out(history, decision)
-                elif decision.record["due"] < decision.due:
-                    history.baseline(entry, decision.due)
+                elif decision.is_behind:
+                    history.baseline(entry, decision.latest)
 
     def has_run(self, key: str, due: float) -> bool:
         """Whether the task store knows of this occurrence. It can, if the clock has been set back."""
@@ -86,13 +86,13 @@ class Tracker:
             return
         self._has_news = True
         if mark.started is None:
-            history.baseline(entry, mark.due, mark.status)
+            history.baseline(entry, mark.due, mark.status, through=mark.handled_through)
         elif mark.finished is None:
-            history.mark_started(entry, mark.due, mark.catchup, mark.started)
+            history.mark_started(entry, mark.due, mark.catchup, mark.started, through=mark.handled_through)
         else:
             # A reload may have moved the record on during the run.
-            due = max(mark.due, (history.get(entry.key) or {}).get("due", 0))
-            history.mark_started(entry, due, mark.catchup, mark.started)
+            through = max(mark.handled_through, (history.get(entry.key) or {}).get("handled_through", 0))
+            history.mark_started(entry, mark.due, mark.catchup, mark.started, through=through)
             history.mark_finished(entry, mark.status, mark.exit_code, mark.finished)
 
     def flush(self) -> None:
@@ -154,13 +154,14 @@ class Tracker:
             for level, message in decision.messages:
                 log.log(level, message, fields_for(decision.entry.tag, decision.entry.app))
         if status := decision.write:
-            history.baseline(decision.entry, decision.due, status)
+            history.baseline(decision.entry, decision.due, status, through=decision.latest)
 
 
 def _is_ahead(mark: Mark, written: Record, entry: Entry, now: float) -> bool:
     """Whether the task store knows more of an execution than could be written to the history."""
     is_same = all(entry.when.is_written(text, written["timezone"]) for text in (mark.when, written["when"]))
-    if not is_same or mark.due > now:
+    if not is_same or mark.handled_through > now:
         return False
     has_since_ended = written["status"] in record.INTERRUPTED and mark.status != record.RUNNING
-    return bool(mark.due > written["due"] or (mark.due == written["due"] and has_since_ended))
+    known, on_file = (mark.handled_through, mark.due), (written["handled_through"], written["due"])
+    return known > on_file or (known == on_file and has_since_ended)

@@ -50,14 +50,14 @@ def history(config_file: str | None, environment: str | None, as_json: bool) -> 
                 record["when"],
                 display.status_cell(record["status"]),
                 display.format_moment(record["due"], config.timezone),
-                _last_execution(record, now),
+                _last_execution(record, now, config.timezone),
             ]
             for record in records
         ),
     )
 
 
-def _last_execution(record: "Record", now: float) -> Cell:
+def _last_execution(record: "Record", now: float, timezone: str) -> Cell:
     if record["started"] is None:
         return None
     started = display.format_relative(record["started"], now)
@@ -66,6 +66,8 @@ def _last_execution(record: "Record", now: float) -> Cell:
         facts.append(f"took {format_duration(max(record['finished'] - record['started'], 0))}")
     if record["exit_code"]:
         facts.append(f"exit {record['exit_code']}")
+    if record["handled_through"] > record["due"]:
+        facts.append(f"later ones skipped up to {display.format_moment(record['handled_through'], timezone)}")
     return ", ".join(facts)
 
 

@@ -19,11 +19,27 @@ class Verdict(NamedTuple):
 
 def judge(schedule: Json, executions: list[Task], clock: Clock) -> Verdict:
     """`schedule` is the daemon's answer about it, and `executions` are its latest, oldest first."""
-    note, mark = _latest_note(schedule), _latest_mark(schedule)
-    due = schedule["previous"] or (note or mark or {}).get("due")
-    if due is None:
-        return _not_due(schedule)
-    at = clock.spoken(due)
+    previous, mark = schedule["previous"], _latest_mark(schedule)
+    if mark and _outlasts_the_skips(schedule, mark):
+        verdict = _judge_occurrence(schedule, mark["due"], mark, executions, clock)
+        since = f"What fell due after it, up to its run {clock.spoken(previous)}, was skipped."
+        return verdict._replace(reason=f"{verdict.reason} {since}".strip())
+    due = previous or (schedule["decision"] or mark or {}).get("due")
+    return _not_due(schedule) if due is None else _judge_occurrence(schedule, due, mark, executions, clock)
+
+
+def _outlasts_the_skips(schedule: Json, mark: Json) -> bool:
+    """Whether an execution is newer news than what was skipped for it: it was cut off, or has run again."""
+    previous = schedule["previous"] or 0
+    if mark["due"] >= previous or _note_since(schedule, previous):
+        return False
+    return bool(mark["status"] in ("running", "cancelled") or (mark["started"] or 0) >= previous)
+
+
+def _judge_occurrence(
+    schedule: Json, due: float, mark: Json | None, executions: list[Task], clock: Clock
+) -> Verdict:
+    at, note = clock.spoken(due), _note_since(schedule, due)
     # Less a little, since a task's times are rounded to microseconds.
     own = [task for task in executions if task.kind != "manual" and task.due.timestamp() >= due - 1e-5]
     if own and not own[-1].status.is_over:
@@ -52,9 +68,9 @@ def is_at_boot(schedule: Json) -> bool:
     return bool(schedule["when"].strip().lower() == "@reboot")
 
 
-def _latest_note(schedule: Json) -> Json | None:
+def _note_since(schedule: Json, due: float) -> Json | None:
     note: Json | None = schedule["decision"]
-    return note if note and note["due"] >= (schedule["previous"] or 0) else None
+    return note if note and note["due"] >= due else None
 
 
 def _latest_mark(schedule: Json) -> Json | None:
@@ -63,7 +79,7 @@ def _latest_mark(schedule: Json) -> Json | None:
     if schedule["previous"] is None:
         # Only @reboot has run without a due time of its own, and a run for an earlier start is old news.
         marks = [each for each in marks if (each["started"] or each["due"]) >= (schedule["known_since"] or 0)]
-    return next((mark for mark in marks if mark["due"] >= (schedule["previous"] or 0)), None)
+    return next((mark for mark in marks if mark["handled_through"] >= (schedule["previous"] or 0)), None)
 
 
 def _not_due(schedule: Json) -> Verdict:

@@ -117,7 +117,9 @@ def _ask_files(tag: str, absence: Unavailable) -> Explanation:
     outlook = plan_start(entries, records, policy, now, now).outlooks[index]
     entry, when = outlook.entry, outlook.entry.when
     record, due = records.get(entry.key), when.next(outlook.after)
-    is_current = record and when.is_written(record["when"], record["timezone"]) and record["due"] <= now
+    is_current = (
+        record and when.is_written(record["when"], record["timezone"]) and record["handled_through"] <= now
+    )
     schedule = {
         **{name: getattr(entry, name) for name in ("name", "tag", "app", "overlap")},
         "action": str(entry.action),

@@ -36,26 +36,37 @@ _SKIPS = (Rule.TOO_OLD, Rule.NEXT_IS_FIRST, Rule.WITHIN_BUFFER)
 def decide(entry: Entry, record: Record | None, now: float, start: float) -> "Decision":
     """What becomes of the schedule's most recent occurrence, given that a catch-up would begin at `start`."""
     # An occurrence that is due, but still waiting out its jitter, has not been missed.
-    due = entry.when.previous(now - entry.offset) or 0.0
-    return Decision(entry, _first_match(entry, record, due, now, start), due, record or {}, now, start)
+    latest = entry.when.previous(now - entry.offset) or 0.0
+    rule = _first_match(entry, record, latest, now, start)
+    due = latest if record is None or rule in _NEW_BASELINE else _at_stake(record, latest)
+    return Decision(entry, rule, due, latest, record or {}, now, start)
 
 
-def _first_match(entry: Entry, record: Record | None, due: float, now: float, start: float) -> Rule:
+def _is_cut_off(record: Record, latest: float) -> bool:
+    """Whether an execution was interrupted, and nothing has been missed since."""
+    return bool(record["status"] in INTERRUPTED and record["handled_through"] == latest)
+
+
+def _at_stake(record: Record, latest: float) -> float:
+    return record["due"] if _is_cut_off(record, latest) else latest
+
+
+def _first_match(entry: Entry, record: Record | None, latest: float, now: float, start: float) -> Rule:
     policy = entry.catchup
     if record is None:
         return Rule.NO_HISTORY
     if not entry.when.is_written(record["when"], record["timezone"]):
         return Rule.WHEN_CHANGED
-    if record["due"] > now:
+    if record["handled_through"] > now:
         return Rule.HISTORY_IN_FUTURE
     if not policy.wanted:
         return Rule.OPTED_OUT
-    rerun = policy.rerun_interrupted and record["status"] in INTERRUPTED and record["due"] == due
-    if record["due"] >= due and not rerun:
+    rerun = policy.rerun_interrupted and _is_cut_off(record, latest)
+    if record["handled_through"] >= latest and not rerun:
         return Rule.ALREADY_HANDLED
-    if policy.max_age and now - due > policy.max_age:
+    if policy.max_age and now - _at_stake(record, latest) > policy.max_age:
         return Rule.TOO_OLD
-    if (next_due := entry.when.next(due)) is not None:
+    if (next_due := entry.when.next(latest)) is not None:
         gap = next_due + entry.offset - start
         if gap <= 0:
             return Rule.NEXT_IS_FIRST
@@ -114,6 +125,8 @@ class Decision:
     entry: Entry
     rule: Rule
     due: float
+    """The occurrence that it is about: `latest`, or an interrupted one for which those since were skipped."""
+    latest: float
     """The schedule's most recent due time."""
     record: Record
     """What the history held: empty if nothing."""
@@ -130,13 +143,18 @@ class Decision:
 
     @property
     def was_interrupted(self) -> bool:
-        """Whether the most recent occurrence began, and was cut off."""
-        return self._follows_interruption and self.record["due"] == self.due
+        """Whether `due` began, and was cut off."""
+        return self._follows_interruption and _is_cut_off(self.record, self.latest)
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether an occurrence has passed that the record does not cover."""
+        return bool(self.record["handled_through"] < self.latest)
 
     @property
     def write(self) -> str | None:
         """The status to record for `due`, if the history has to change."""
-        if self.is_new_baseline or (self.rule is Rule.OPTED_OUT and self.record["due"] < self.due):
+        if self.is_new_baseline or (self.rule is Rule.OPTED_OUT and self.is_behind):
             return BASELINE
         return SKIPPED if self.rule in _SKIPS else None
 
@@ -155,7 +173,6 @@ class Decision:
     @property
     def reason(self) -> str:
         """Why, for a reader who already knows the schedule and the due time: a clause in lower case."""
-        lost = "interrupted" if self.was_interrupted else "missed"
         match self.rule:
             case Rule.NO_HISTORY:
                 return "it has no history yet, so only a baseline is recorded"
@@ -167,9 +184,12 @@ class Decision:
                 return "it has opted out of catch-up"
             case Rule.ALREADY_HANDLED if self.was_interrupted:
                 return "it was interrupted, and rerun_interrupted is off"
+            case Rule.ALREADY_HANDLED if self.record["due"] < self.latest:
+                return "its latest occurrence was skipped during an earlier execution"
             case Rule.ALREADY_HANDLED:
                 return f"its latest occurrence is already recorded as {self.record['status']}"
             case Rule.CATCH_UP:
+                lost = "interrupted, and due" if self.was_interrupted else "missed"
                 return f"{lost} {format_duration(self.now - self.due)} before the daemon's start"
             case Rule.TOO_OLD:
                 return too_old_reason(self.entry)

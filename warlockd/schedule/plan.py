@@ -109,7 +109,7 @@ def _outlooks(
         if decision := decided.pop(id(entry), None):
             event = _decided(decision)
             if decision.rule is Rule.ALREADY_HANDLED:
-                after = max(after, decision.record["due"])
+                after = max(after, decision.record["handled_through"])
         elif entry.when.at_boot:
             boot = now + policy.boot_delay
             event = Event(boot + entry.offset, boot, entry, "run", entry.when.describe())

@@ -1,12 +1,13 @@
 """What the history remembers of one schedule, and how each event changes it."""
 
+import math
 from typing import Any
 
 from warlockd.model import MAIN_APP
 from warlockd.schedule.entry import Entry, history_key, tag_identity
 
 Record = dict[str, Any]
-"""`tag, action, when, timezone, due, started, finished, status, exit_code, catchup`."""
+"""`tag, action, when, timezone, due, handled_through, started, finished, status, exit_code, catchup`."""
 
 BASELINE = "baseline"
 SKIPPED = "skipped"
@@ -20,8 +21,13 @@ INTERRUPTED = (RUNNING, CANCELLED)
 """The statuses that a stopped daemon leaves on an execution that it cut off."""
 
 
-def handled(entry: Entry, due: float, status: str, earlier: Record | None = None) -> Record:
-    """The record once an occurrence is dealt with. The details of the last real execution stay."""
+def handled(
+    entry: Entry, due: float, status: str, earlier: Record | None = None, through: float = 0
+) -> Record:
+    """The record once an occurrence is dealt with. The details of the last real execution stay.
+
+    `through` is the last of any later occurrences that were skipped, and so were not missed.
+    """
     earlier = earlier or {}
     return {
         "tag": None if entry.tag is None else entry.name,
@@ -29,6 +35,7 @@ def handled(entry: Entry, due: float, status: str, earlier: Record | None = None
         "when": entry.when.text,
         "timezone": entry.when.timezone,
         "due": _tidy(due),
+        "handled_through": _tidy(max(due, through)),
         "started": earlier.get("started"),
         "finished": earlier.get("finished"),
         "status": _checked(status),
@@ -37,8 +44,8 @@ def handled(entry: Entry, due: float, status: str, earlier: Record | None = None
     }
 
 
-def started(entry: Entry, due: float, catchup: bool, now: float) -> Record:
-    return handled(entry, due, RUNNING, {"started": _tidy(now), "catchup": bool(catchup)})
+def started(entry: Entry, due: float, catchup: bool, now: float, through: float = 0) -> Record:
+    return handled(entry, due, RUNNING, {"started": _tidy(now), "catchup": bool(catchup)}, through)
 
 
 def finished(earlier: Record | None, status: str, exit_code: int | None, now: float) -> Record:
@@ -60,7 +67,7 @@ def app_of(key: str, record: Record) -> str | None:
 
 
 def _tidy(timestamp: float) -> float:
-    return int(timestamp) if timestamp == int(timestamp) else timestamp
+    return int(timestamp) if timestamp == math.floor(timestamp) else timestamp
 
 
 def _checked(status: str) -> str:

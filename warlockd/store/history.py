@@ -53,7 +53,7 @@ class History:
 
     @classmethod
     def open(
-        cls, file: str | os.PathLike[str], log: Log | None = None, *, write: bool = False
+        cls, file: str | bytes | os.PathLike[str], log: Log | None = None, *, write: bool = False
     ) -> Self | None:
         """Opens and verifies the file, or logs why not and returns None.
 
@@ -63,10 +63,14 @@ class History:
             import logging
 
             log = logging.getLogger("warlockd")
-        history = cls(os.fspath(file), log)
+        try:
+            history = cls(os.fsdecode(file), log)
+        except TypeError as error:
+            log.log(Level.ERROR, f"Unable to open the schedule history: {error}")
+            return None
         history._say(Level.NOTICE, f"Opening the schedule history: {history.file}")
         try:
-            history._path = os.path.realpath(file)
+            history._path = os.path.realpath(history.file)
             if write:
                 history._open_for_writing()
             else:
@@ -80,22 +84,26 @@ class History:
     @staticmethod
     def key(identity: str) -> str:
         """The key for an identity, such as `tag:nightly`."""
-        return history_key(identity)
+        return history_key(str(identity))
 
     def get(self, key: str) -> Record | None:
-        text = self._read(key).get(key)
+        text = self._read(key).get(key) if isinstance(key, str) else None
         return None if text is None else json.loads(text)
 
     def all(self) -> dict[str, Record]:
         """Every record, by key."""
         return {key: json.loads(text) for key, text in self._read().items()}
 
-    def baseline(self, entry: Entry, due: float, status: str = record.BASELINE) -> bool:
+    def baseline(
+        self, entry: Entry, due: float, status: str = record.BASELINE, *, through: float = 0
+    ) -> bool:
         """Records an occurrence as handled, without running it. The last execution's details stay."""
-        return self._set(entry, lambda: record.handled(entry, due, status, self.get(entry.key)))
+        return self._set(entry, lambda: record.handled(entry, due, status, self.get(entry.key), through))
 
-    def mark_started(self, entry: Entry, due: float, catchup: bool, now: float | None = None) -> bool:
-        return self._set(entry, lambda: record.started(entry, due, catchup, _or_now(now)))
+    def mark_started(
+        self, entry: Entry, due: float, catchup: bool, now: float | None = None, *, through: float = 0
+    ) -> bool:
+        return self._set(entry, lambda: record.started(entry, due, catchup, _or_now(now), through))
 
     def mark_finished(
         self, entry: Entry, status: str, exit_code: int | None, now: float | None = None
@@ -106,7 +114,12 @@ class History:
         """Removes every record but those under `keys`, and returns how many went."""
         if not self._may_write():
             return 0
-        gone = sorted(self._texts.keys() - keys)
+        # One key alone would be taken letter by letter, and every record would go.
+        kept = list(keys) if isinstance(keys, Iterable) and not isinstance(keys, str) else None
+        if kept is None or not all(isinstance(key, str) for key in kept):
+            self._cannot_write("prune takes a list of keys")
+            return 0
+        gone = sorted(self._texts.keys() - kept)
         for key in gone:
             name = record.name_of(json.loads(self._texts.pop(key)))
             self._say(
@@ -239,8 +252,10 @@ class History:
         if not self._may_write():
             return False
         try:
+            if not isinstance(entry, Entry):
+                raise TypeError(f"expected an Entry, not {type(entry).__name__}")
             self._texts[entry.key] = _encode(build())
-        except (OverflowError, TypeError, ValueError) as error:
+        except (AttributeError, OverflowError, TypeError, ValueError) as error:
             self._cannot_write(error)
             return False
         return self._changed([entry.key])

@@ -125,6 +125,11 @@ class Mark(Struct, array_like=True, gc=False):
     finished: float | None = None
     exit_code: int | None = None
     catchup: bool = False
+    handled_through: float = 0
+    """The latest occurrence that was dealt with: `due`, unless later ones were skipped."""
+
+    def __post_init__(self) -> None:
+        self.handled_through = max(self.due, self.handled_through)
 
 
 class Result(Struct, array_like=True, gc=False):
