@@ -139,6 +139,27 @@ def test_a_closed_pipe_is_no_error_to_shout_about(shared):
         assert process.communicate(timeout=PATIENCE)[1] == b""
 
 
+@pytest.mark.parametrize(
+    ("line", "status", "told"),
+    [
+        ("tasks --json >/dev/full", 1, "warlockd: cannot write the output: No space left on device\n"),
+        ("--help >/dev/full", 1, "warlockd: cannot write the output: No space left on device\n"),
+        ("status >&-", 1, "warlockd: cannot write the output: Bad file descriptor\n"),
+        ("tasks --json <&- 2>&- >/dev/null", 0, ""),
+        ("show nothing 2>&-", 1, ""),
+    ],
+)
+def test_a_full_or_closed_stream_gives_no_traceback(shared, line, status, told):
+    ended = subprocess.run(
+        ["sh", "-c", f'exec "$0" -m warlockd {line}', sys.executable],
+        env={**os.environ, "WARLOCKD_SOCKET": shared.socket},
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE,
+    )
+    assert (ended.returncode, ended.stdout, ended.stderr) == (status, "", told)
+
+
 def test_show_has_each_attempt_and_retry_adds_one(daemon):
     daemon.start(task={"retry": 0})
     task_id = submit(daemon, "--retries", "1", "--tag", "flaky", "jobs:fail", "bad input")

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 from tests.support.terminal import as_json, complaint, printed
 from tests.support.waiting import PATIENCE, until
+from warlockd.protocol import SHORT_ID
 
 CATCHUP = {"catchup": {"enabled": True, "stagger": 0}}
 
@@ -156,3 +157,50 @@ def test_with_every_slot_taken(daemon):
     daemon.advance(61)
     daemon.advance(120)
     expect(daemon, "starved", "waiting", "process.schedule_limit")
+
+
+def test_a_run_that_outlasted_later_occurrences_and_was_cut_off(daemon):
+    """Without a daemon the commands go by the real clock, so it skips the latest real occurrence."""
+    period = 1000 * 86400
+    skipped = time.time() // period * period
+    long = {"when": f"@every {period}s", "timeout": 0}
+    schedules = [
+        noon("rerun", "sleep 600", catchup_rerun_interrupted=True, **long),
+        noon("once", "sleep 600", **long),
+    ]
+    due, later = (datetime.fromtimestamp(at, UTC) for at in (skipped - period, skipped + 60))
+    its_own = f"{due:%a} {due.day} {due:%b %Y}"
+    before = datetime.fromtimestamp(skipped - period - 60, UTC)
+    daemon.start(at=before.isoformat(), schedule=schedules, task={**CATCHUP, "boot_delay": 600})
+    daemon.advance(61)
+    daemon.advance(period)
+    expect(daemon, "rerun", "skipped", "overlap")
+    daemon.kill()
+    expect(daemon, "rerun", "interrupted", f"It ran on {its_own}", "was skipped", "it is caught up")
+    events = [event for event in as_json(daemon, "plan") if event["kind"] != "run"]
+    assert {(event["tag"], event["kind"], event["due"]) for event in events} == {
+        ("rerun", "catchup", due.isoformat()),
+        ("once", "skip", due.isoformat()),
+    }
+    assert f"later ones skipped up to {later:%Y-%m-%d}" in printed(daemon, "history")
+
+    daemon.start(at=later.isoformat())
+    expect(daemon, "once", "interrupted", f"Its run due on {its_own}", "rerun_interrupted is off")
+    expect(daemon, "rerun", "catching-up", f"Its run due on {its_own}", "was cut off")
+    daemon.advance(601)
+    expect(daemon, "rerun", "running", f"It was due on {its_own}")
+    daemon.kill()
+
+
+def test_a_task_is_not_taken_for_a_missing_schedule(running):
+    interval = running.client.interval(3600, "jobs:nothing", tag="sweep")
+    finished = running.run("jobs:nothing", tag="done").id
+    for command in ("why", "pause", "resume", "run-now"):
+        told = complaint(running, command, "sweep")
+        assert "'sweep' is an interval" in told
+        assert f"`warlockd cancel {interval[:SHORT_ID]}`" in told
+    for name in ("done", finished):
+        told = complaint(running, "why", name)
+        assert "is a task" in told and f"`warlockd show {finished[:SHORT_ID]}`" in told
+        assert "cancel" not in told
+    assert "no schedule named" in complaint(running, "why", "absent")

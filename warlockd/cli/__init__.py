@@ -1,6 +1,9 @@
 """The command line: commands and their tables."""
 
+import errno
 import importlib
+import os
+import sys
 from typing import Any
 
 import click
@@ -10,6 +13,7 @@ from warlockd.errors import ConfigError, WarlockdError
 from warlockd.model import printable
 
 EXIT_BAD_CONFIG = 78
+_WRITE_ERRORS = (errno.EBADF, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.ENOSPC)
 
 # Each command's module is imported only when it is run, which keeps every start-up short.
 _SECTIONS = {
@@ -104,4 +108,23 @@ def group() -> None:
 
 
 def main() -> None:
-    group(prog_name="warlockd")
+    _replace_closed_streams()
+    try:
+        group(prog_name="warlockd")
+    except OSError as error:
+        if error.errno not in _WRITE_ERRORS or error.filename:
+            raise
+        # What is still in the buffer would fail again as the interpreter exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(f"warlockd: cannot write the output: {error.strerror}")
+
+
+def _replace_closed_streams() -> None:
+    """Python leaves them None. Output still fails, since its stand-in is open for reading alone."""
+    for name, flags, mode in (
+        ("stdin", os.O_RDONLY, "r"),
+        ("stdout", os.O_RDONLY, "w"),
+        ("stderr", os.O_WRONLY, "w"),
+    ):
+        if getattr(sys, name) is None:
+            setattr(sys, name, os.fdopen(os.open(os.devnull, flags), mode, errors="backslashreplace"))

@@ -8,11 +8,12 @@ from typing import Any
 
 import click
 
+from warlockd.cli import phrases
 from warlockd.cli.options import parse_time
 from warlockd.client.blocking import Client
 from warlockd.client.core import Filters
 from warlockd.client.results import Json, Task
-from warlockd.errors import UnknownTask
+from warlockd.errors import InvalidTask, UnknownTask
 from warlockd.model import Status
 
 FAILED = [status for status in Status if status.is_failure]
@@ -75,8 +76,26 @@ def advising(client: Client, name: str) -> Iterator[None]:
     try:
         yield
     except UnknownTask as error:
+        refused = client.status()["refused"]
+        if not left_out_for(name, refused) and (task := _task_called(client, name)):
+            raise UnknownTask(_not_a_schedule(name, task)) from None
         names = [schedule["name"] for schedule in client.schedules()]
-        raise with_advice(error, name, names, client.status()["refused"]) from None
+        raise with_advice(error, name, names, refused) from None
+
+
+def _task_called(client: Client, id_or_tag: str) -> Task | None:
+    with contextlib.suppress(InvalidTask, UnknownTask):
+        return next(iter(tasks_named(client, id_or_tag, 1)), None) or client.get(id_or_tag)
+    return None
+
+
+def _not_a_schedule(name: str, task: Task) -> str:
+    short = phrases.short(task.id)
+    what = "an interval" if task.kind == "interval" else "a task"
+    if task.kind in ("occurrence", "catchup", "manual"):
+        what = f"an execution of {task.name}"
+    cancel = "" if task.status.is_over else f", and `warlockd cancel {short}` ends it"
+    return f"{name!r} is {what}, not a configured schedule: `warlockd show {short}` describes it{cancel}"
 
 
 def with_advice(error: UnknownTask, name: str, known: Iterable[str], refused: list[Json]) -> UnknownTask:
