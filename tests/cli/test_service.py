@@ -89,16 +89,19 @@ def test_sighup_reopens_the_log(daemon, detach):
     [
         ({"process": {"limt": 1}}, [], 78, "process.limt: unknown setting"),
         ({"log": {"file": "missing/agent.log"}}, [], 1, "log.file: there is no folder"),
-        ({"socket": {"path": "agent.json"}, "log": {"file": "agent.log"}}, [], 1, "cannot listen on"),
+        ({"socket": {"path": "agent.json"}}, [], 1, "agent.json is in use for a config file"),
+        ({"socket": {"path": "notes"}, "log": {"file": "agent.log"}}, [], 1, "cannot listen on"),
         ({}, ["--pidfile", "agent.json"], 1, "agent.json is not a pid file"),
     ],
 )
 def test_a_failed_start_says_why_on_standard_error(daemon, mode, settings, more, status, cause):
     daemon.configure(**settings)
     config = daemon.config_file.read_text()
+    (daemon.folder / "notes").write_text("mine")
     done = daemon.cli("run", "--config", "agent.json", *mode, *more, cwd=daemon.folder)
     assert (done.returncode, cause in done.stderr) == (status, True), done.stderr
     assert daemon.config_file.read_text() == config
+    assert (daemon.folder / "notes").read_text() == "mine"
 
 
 def test_a_second_daemon_refuses_and_disturbs_nothing(daemon):

@@ -8,6 +8,7 @@ from tests.support.configs import names
 from warlockd import protocol
 from warlockd.config import load
 from warlockd.config.load import ConfigSource, load_config
+from warlockd.config.resolve import find_obstacles
 from warlockd.config.resolved import RetryPolicy
 from warlockd.errors import ConfigError
 from warlockd.model import Command, Level
@@ -455,3 +456,31 @@ def test_in_a_sticky_folder_only_roots_own_entries_are_trusted(write):
     assert list(load_config(file, system=True).apps) == ["main", "roots"]
     os.chmod("conf.d", 0o777)
     assert list(load_config(file, system=True).apps) == ["main"]
+
+
+@pytest.mark.parametrize(
+    ("history", "log", "refused", "use"),
+    [
+        ("tasks.db", None, "task.catchup.file", "the task store"),
+        ("../link/tasks.db-wal", None, "task.catchup.file", "the task store"),
+        ("warlockd.lock", None, "task.catchup.file", "the runtime folder's lock"),
+        ("warlockd.pid", None, "task.catchup.file", "the pid file"),
+        ("warlockd.log", None, "task.catchup.file", "the log"),
+        ("../sock.lock", None, "task.catchup.file", "the socket"),
+        ("../main.json", None, "task.catchup.file", "a config file"),
+        ("schedule.db", "state/tasks.db", "log.file", "the task store"),
+        ("schedule.db", "state/warlockd.log", None, None),
+    ],
+)
+def test_no_setting_may_name_another_of_the_daemons_files(folder, write, history, log, refused, use):
+    (folder / "state").mkdir()
+    (folder / "link").symlink_to("state")
+    settings = {
+        "socket": {"path": "sock"},
+        "app": {"runtime_path": "state"},
+        "log": {"file": log},
+        "task": {"catchup": {"file": history}},
+    }
+    found = [problem.message for problem in find_obstacles(load_config(write("main.json", settings)))]
+    assert [message.partition(":")[0] for message in found] == ([refused] if refused else [])
+    assert all(f"is in use for {use}:" in message for message in found)

@@ -142,3 +142,22 @@ def test_every_link_and_folder_on_the_way_is_watched(write, folder):
     repoint("current", "v2")
     assert names(source.reload()) == ["b"]
     assert watched() == {"current", "v2", "v2/main.json", "v2/conf.d"}
+
+
+def test_a_name_on_the_command_line_stays_with_the_file_that_had_it(source, write):
+    main = write("etc/main.json", jobs("a", "shop/a"))
+    config = source.reload()
+    assert names(config) == ["a", "shop/a"]
+    assert [(problem.file, problem.message[:15]) for problem in config.problems] == [
+        (main, "schedule[1].tag")
+    ]
+
+    write("etc/main.json", jobs("shop/b"))
+    assert not source.reload().problems
+    app = write("etc/conf.d/shop.json", jobs("b", "c"))
+    assert names(source.reload()) == ["shop/b", "shop/a"]
+    config = source.preview()
+    assert names(config) == ["shop/b", "shop/c"]
+    assert [str(problem) for problem in config.problems] == [
+        f'{app}: schedule[0].tag: "b": {main} has a schedule called "shop/b" too: change one of the tags'
+    ]

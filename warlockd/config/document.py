@@ -1,9 +1,9 @@
 """One config file, from its bytes to its settings and schedules in the chosen environment."""
 
 import pwd
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
@@ -46,6 +46,24 @@ class Document:
     """False where more is wrong than single schedules."""
     problems: list[Problem] = field(default_factory=list)
     warnings: list[Problem] = field(default_factory=list)
+
+    @cached_property
+    def slashed_tags(self) -> frozenset[str]:
+        """In the main file, these read like the name of an app's schedule."""
+        return frozenset(entry.tag for entry in self.schedules if entry.tag and "/" in entry.tag)
+
+    def leave_out(self, names: Container[str], rival: "Document") -> None:
+        """Refuses the tagged schedules with these names, which another file has taken."""
+        kept = []
+        for entry, origin in zip(self.schedules, self.origins, strict=True):
+            if entry.tag and entry.name in names:
+                cause = f"{rival.path} has a schedule called {show(entry.name)} too: change one of the tags"
+                message = printable(f"{origin.rpartition('.')[0]}.tag: {show(entry.tag)}: {cause}")
+                self.problems.append(Problem(self.path or "", message, entry.app, entry.key))
+            else:
+                kept.append((entry, origin))
+        self.schedules = tuple(entry for entry, _ in kept)
+        self.origins = tuple(origin for _, origin in kept)
 
 
 class _Layer(NamedTuple):

@@ -188,7 +188,7 @@ class ConfigSource:
         for name, document in self._applied.items():
             # A file that stays at its last good version still follows the main file.
             if name != MAIN_APP and document.path and document.context != context:
-                again = read_document(name, document.path, document.content, context)
+                again = self._read(name, document.path, document.content, context)
                 if again.usable and len(again.problems) <= len(document.problems):
                     self._applied[name] = again
         return problems
@@ -207,13 +207,24 @@ class ConfigSource:
             return [
                 Problem(path, "is empty, so it is taken for half written: fill it in, or delete it", name)
             ]
-        document = read_document(name, path, content, context)
+        document = self._read(name, path, content, context)
         others = sum(len(other.schedules) for other in self._applied.values() if other is not last)
         if others + len(document.schedules) > MAX_SCHEDULES:
             return [*document.problems, Problem(path, f"schedule: {TOO_MANY}", name)]
         if document.usable and (starting or not document.problems):
             self._applied[name] = document
         return document.problems
+
+    def _read(self, name: str, path: str, content: bytes, context: Context) -> Document:
+        """A main-file tag `shop/x` and the app shop's tag `x` are one name. The file that had it keeps it."""
+        document = read_document(name, path, content, context)
+        if name == MAIN_APP:
+            for app in {tag.partition("/")[0] for tag in document.slashed_tags} - {MAIN_APP}:
+                if rival := self._applied.get(app):
+                    document.leave_out({entry.name for entry in rival.schedules if entry.tag}, rival)
+        elif (main := self._applied[MAIN_APP]).slashed_tags:
+            document.leave_out(main.slashed_tags, main)
+        return document
 
 
 def _apps_folder(main: str) -> str:

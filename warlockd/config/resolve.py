@@ -15,6 +15,7 @@ from warlockd.model import MAIN_APP, printable
 
 SERVICE_ACCOUNT = "warlockd"
 SERVICE_RUNTIME = "/var/lib/warlockd"
+_SQLITE_SUFFIXES = ("", "-journal", "-wal", "-shm")
 
 
 def resolve(
@@ -79,8 +80,28 @@ def find_obstacles(config: Config) -> list[Problem]:
         causes["app.runtime_path"] = (
             f"the service keeps its state where root alone can change it, and {weakness}"
         )
+    causes.update(_find_clashes(config))
     file = config.file or "(no file)"
     return [Problem(file, printable(f"{setting}: {cause}")) for setting, cause in causes.items() if cause]
+
+
+def _find_clashes(config: Config) -> Iterator[tuple[str, str]]:
+    """Each setting that would have the daemon write over a file that it needs for something else."""
+    runtime, socket = config.runtime_path, config.socket_path
+    uses = [
+        *((f"{runtime}/tasks.db{suffix}", "the task store", None) for suffix in _SQLITE_SUFFIXES),
+        (f"{runtime}/warlockd.lock", "the runtime folder's lock", None),
+        (f"{runtime}/warlockd.pid", "the pid file", None),
+        *((app.file, "a config file", None) for app in config.apps.values()),
+        *((app.env_file, "an env file", None) for app in config.apps.values()),
+        *((socket + suffix, "the socket", "socket.path") for suffix in ("", ".lock")),
+        (config.log_file or f"{runtime}/warlockd.log", "the log", config.log_file and "log.file"),
+        *((config.history_file + suffix, "the history", "task.catchup.file") for suffix in _SQLITE_SUFFIXES),
+    ]
+    taken: dict[str, str] = {}
+    for path, use, setting in uses:
+        if path and (first := taken.setdefault(os.path.realpath(path), use)) != use and setting:
+            yield setting, f"{path} is in use for {first}: name another file"
 
 
 def _app(name: str, document: Document, system: bool, cwd: str) -> App:
