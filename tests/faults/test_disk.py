@@ -120,11 +120,17 @@ def test_the_disk_is_unwritable_at_the_start_after_a_kill(daemon, disk, state):
     cut_off = daemon.client.exec("jobs:hang")
     waiting = daemon.client.exec_delay(3600, "jobs:nothing")
     daemon.kill()
-    disk.fill() if state == "full" else disk.remount("ro")
+    if state == "full":
+        disk.fill()
+    else:
+        disk.remount("ro")
     daemon.start(program=disk.program)
     assert_refuses_and_keeps_time(daemon)
     assert [daemon.client.get(each).status for each in (cut_off, waiting)] == ["interrupted", "pending"]
-    disk.filler.unlink() if state == "full" else disk.remount("rw")
+    if state == "full":
+        disk.filler.unlink()
+    else:
+        disk.remount("rw")
     assert_recovers(daemon)
 
 

@@ -2,7 +2,8 @@
 
 import os
 
-from tests.support.stores import Store, Wire, assert_sound, peak_memory, program_with, query
+from tests.support.runs import resident_memory
+from tests.support.stores import Store, Wire, assert_sound, program_with, query
 from tests.support.waiting import PATIENCE, children_of, until
 from warlockd.model import Status
 
@@ -72,7 +73,7 @@ def test_memory_descriptors_and_disk_level_off(daemon):
             until(lambda: not children_of(daemon.pid) or daemon.advance(3600), "the template to retire")
             descriptors = len(os.listdir(f"/proc/{daemon.pid}/fd"))
             disk = (daemon.runtime / "tasks.db").stat().st_size
-            samples.append((peak_memory(daemon.pid, "VmRSS"), descriptors, disk))
+            samples.append((resident_memory(daemon.pid), descriptors, disk))
     (memory, descriptors, disk), last = samples[1], samples[-1]
     assert last[0] < memory * 1.05 and last[1] <= descriptors + 2 and last[2] < disk * 1.3, samples
     daemon.stop()

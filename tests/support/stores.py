@@ -60,11 +60,6 @@ def program_with(**constants):
     return [sys.executable, "-c", "\n".join([*lines, "runpy.run_module('warlockd', run_name='__main__')"])]
 
 
-def peak_memory(pid, field="VmHWM"):
-    with open(f"/proc/{pid}/status") as file:
-        return next(int(line.split()[1]) * 1024 for line in file if line.startswith(field))
-
-
 class Wire:
     """A client that can say anything to a test's daemon."""
 
