@@ -50,7 +50,7 @@ def _refuse_inherited(function: Any) -> None:
         for heir in heirs:
             if getattr(heir, name, None) is function:
                 raise InvalidTask(
-                    f"{function.__qualname__} is also {heir.__qualname__}.{name}: "
+                    f"{path}.{name} is also {heir.__qualname__}.{name}: "
                     f"say which class to call it on, as [TheClass, {name!r}]"
                 )
 
