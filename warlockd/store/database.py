@@ -150,7 +150,8 @@ class Database:
 
     def _check_presence(self) -> None:
         # SQLite works from its cache, and would go on filling a file that nobody can open again.
-        if not all(os.fstat(fd).st_nlink for fd in self._fds):
+        # Not fstat: once its times have been looked at, a file's next write also has to update its inode.
+        if any(os.readlink(f"/proc/self/fd/{fd}").endswith(" (deleted)") for fd in self._fds):
             raise Damage("it was deleted")
         if self._fds and os.pread(self._fds[0], len(task_file.MAGIC), 0) != task_file.MAGIC:
             raise Damage("it was overwritten")
