@@ -38,7 +38,7 @@ $(VENV)/.installed-%: $(VENV)/.installed
 
 $(BENCH)/.installed-peers: pyproject.toml benchmarks/requirements.txt
 	$(PYTHON) -m venv $(BENCH)
-	$(BENCH)/bin/pip install --quiet --editable . --requirement benchmarks/requirements.txt
+	$(BENCH)/bin/pip install --quiet --editable . --config-settings editable_mode=compat --requirement benchmarks/requirements.txt
 	@touch $@
 
 -include packaging/packaging.mk
