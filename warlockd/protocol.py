@@ -20,6 +20,8 @@ _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
 def new_ids(count: int) -> list[str]:
     """Task ids. Those of a batch are neighbours in the store's index, yet differ within SHORT_ID digits."""
+    if count == 1:
+        return [os.urandom(10).hex()]
     first = int.from_bytes(os.urandom(10))
     return [f"{(first + (number << 32)) % 2**80:020x}" for number in range(count)]
 

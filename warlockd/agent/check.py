@@ -39,7 +39,9 @@ class _Findings(Log):
 
 
 class _Probe:
-    outcome: Outcome | None = None
+    def __init__(self, output: Output) -> None:
+        self.output = output
+        self.outcome: Outcome | None = None
 
     def triggered(self, name: str, data: msgspec.Raw) -> None:
         """Nobody is listening."""
@@ -101,8 +103,8 @@ class Checker:
         order = draw_up(task, work, self._config, self._access)._replace(
             timeout_setting="it hangs in an import"
         )
-        probe = _Probe()
-        self._executor.start(order, Output(self._loop, self._log, "check", {}), probe)
+        probe = _Probe(Output(self._loop, self._log, "check", {}))
+        self._executor.start(order, probe)
         while not probe.outcome:
             self._executor.tend()
             self._loop.turn()

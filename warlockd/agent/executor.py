@@ -5,7 +5,6 @@ import signal
 
 from warlockd.agent.log import Log
 from warlockd.agent.orders import Habitat, Order
-from warlockd.agent.output import Output
 from warlockd.agent.runs import LiveRun, Observer
 from warlockd.agent.templates import Template
 from warlockd.agent.verdict import describe_exit
@@ -45,8 +44,8 @@ class Executor:
     def has_processes(self) -> bool:
         return bool(self._by_pid) or self._is_sweeping
 
-    def start(self, order: Order, output: Output, observer: Observer, *, is_held: bool = False) -> LiveRun:
-        run = LiveRun(self.loop, self.log, order, output, observer, self._place, is_held)
+    def start(self, order: Order, observer: Observer, *, is_held: bool = False) -> LiveRun:
+        run = LiveRun(self.loop, self.log, order, observer, self._place, is_held)
         self._place(run)
         return run
 

@@ -29,6 +29,8 @@ _encode = msgspec.json.Encoder().encode
 
 
 class Observer(Protocol):
+    @property
+    def output(self) -> Output: ...
     def triggered(self, name: str, data: msgspec.Raw) -> None: ...
     def warn(self, message: str) -> None: ...
     def ended(self, outcome: Outcome) -> None: ...
@@ -40,7 +42,6 @@ class LiveRun:
         loop: Loop,
         log: Log,
         order: Order,
-        output: Output,
         observer: Observer,
         place: "Callable[[LiveRun], None]",
         is_held: bool,
@@ -48,7 +49,6 @@ class LiveRun:
         """The runner of a run that is held reads the job and gets ready, but waits for `let_go`."""
         self._is_held = is_held
         self.order = order
-        self.output = output
         self.template: Template | None = None
         self._ordered_at = loop.clock.monotonic()
         self._loop = loop
@@ -88,7 +88,7 @@ class LiveRun:
         if self._runner:
             self._unsent = memoryview(b"".join((self._unsent, _GO)))
             self._send()
-            self.output.attach(self._runner.output)
+            self._observer.output.attach(self._runner.output)
 
     def stop(self, status: Status, reason: str, grace: float = GRACE) -> None:
         """SIGTERM now, and SIGKILL after the grace period."""
@@ -203,7 +203,7 @@ class LiveRun:
                 self._raised = report
             case reports.Log(level, message):
                 nearest = max((known for known in Level if known <= level), default=Level.DEBUG)
-                self.output.quote(nearest, message.split("\n"))
+                self._observer.output.quote(nearest, message.split("\n"))
             case reports.Trigger(name, data) if name not in OWN_EVENTS:
                 self._observer.triggered(name, data)
             case reports.Stale() if self.template:
@@ -240,7 +240,7 @@ class LiveRun:
         if self._runner:
             if self._runner.cgroup:
                 self._runner.cgroup.kill()
-            self.output.detach()
+            self._observer.output.detach()
             self._loop.unwatch(self._runner.channel)
             self.template.release(self._runner)
             self._runner = None
@@ -262,7 +262,7 @@ class LiveRun:
         self._place(self)
 
     def _judge(self) -> Outcome:
-        outcome = Outcome(Status.ERROR, output=self.output.text)
+        outcome = Outcome(Status.ERROR, output=self._observer.output.text)
         if end := self._end:
             outcome.exit_code, outcome.cpu, outcome.memory = end.code, end.cpu, end.memory
         if self._sentence:

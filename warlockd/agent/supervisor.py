@@ -1,6 +1,7 @@
 """What submitted tasks and schedules have in common: a slot, a run, and all that follows from its end."""
 
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import Protocol
 
 import msgspec
@@ -39,15 +40,21 @@ class Running:
         self.work = work
         self.sponsor: Sponsor | None = None
         self.run: LiveRun | None = None
-        self.narrator = Narrator(shared.log, task, work)
-        self.output = Output(
-            shared.loop, shared.log, self.narrator.speaker, self.narrator.fields, self._printed
-        )
-        self._events = shared.events
+        self._shared = shared
         self._on_end = on_end
 
+    # These two are made when they are first needed, which is after the runner has begun.
+    @cached_property
+    def narrator(self) -> Narrator:
+        return Narrator(self._shared.log, self.task, self.work)
+
+    @cached_property
+    def output(self) -> Output:
+        shared, narrator = self._shared, self.narrator
+        return Output(shared.loop, shared.log, narrator.speaker, narrator.fields, self._printed)
+
     def triggered(self, name: str, data: msgspec.Raw) -> None:
-        self._events.publish(Event(name, data, self.task.id, self.task.owner))
+        self._shared.events.publish(Event(name, data, self.task.id, self.task.owner))
 
     def warn(self, message: str) -> None:
         self.narrator.say(Level.WARN, message)
@@ -56,7 +63,7 @@ class Running:
         self._on_end(self, outcome)
 
     def _printed(self, text: str) -> None:
-        for watcher in self._events.watchers(self.task.id):
+        for watcher in self._shared.events.watchers(self.task.id):
             watcher.printed(text)
 
 
@@ -152,7 +159,7 @@ class Supervisor:
             outcome = Outcome(Status.ERROR, f"could not start: {error}")
             Timer(shared.loop, lambda: running.ended(outcome)).set(0)
         else:
-            running.run = self._executor.start(order, running.output, running, is_held=is_held)
+            running.run = self._executor.start(order, running, is_held=is_held)
 
     def _announce_start(self, running: Running) -> None:
         running.narrator.started(running.task.attempts)

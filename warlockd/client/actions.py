@@ -18,11 +18,13 @@ def encode_action(action: ActionLike, *, steady: bool = False) -> object:
     With `steady`, which is slower, a function sent by value comes out the same in every process.
     """
     match action:
+        case str():
+            return action
         case Command():
             return {"command": action.command}
         case [type() as owner, str(method)]:
             return _encode_method(owner, method, steady)
-        case str() | list() | tuple():
+        case list() | tuple():
             return action
         case _ if callable(action):
             _refuse_inherited(action)

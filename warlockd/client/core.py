@@ -252,15 +252,18 @@ def _submit(
 
 
 def _submission(client: Core, timeout: Duration | None, options: Options) -> Json:
-    _check_keywords(options, Options)
-    app = client._app or os.environ.get("WARLOCKD_APP") or None
-    return {
-        "timeout": None if timeout is None else _seconds("timeout", timeout),
-        "app": app,
-        "context": None if app else _own_context(),
-        "env": client._env,
-        **{name: dict(value) if isinstance(value, Mapping) else value for name, value in options.items()},
-    }
+    app = client._app or os.environ.get("WARLOCKD_APP")
+    fields: Json = {"app": app} if app else {"context": _own_context()}
+    if client._env:
+        fields["env"] = client._env
+    if timeout is not None:
+        fields["timeout"] = _seconds("timeout", timeout)
+    if options:
+        _check_keywords(options, Options)
+        fields |= {
+            name: dict(value) if isinstance(value, Mapping) else value for name, value in options.items()
+        }
+    return fields
 
 
 def _own_context() -> Json:
@@ -268,7 +271,7 @@ def _own_context() -> Json:
         directory = os.getcwd()
     except FileNotFoundError:
         raise InvalidTask("the working directory has been deleted: change to one that exists") from None
-    return {"python": sys.executable, "directory": directory, "path": [str(entry) for entry in sys.path]}
+    return {"python": sys.executable, "directory": directory, "path": [*map(str, sys.path)]}
 
 
 def _check_params(params: Sequence[Any] | None) -> Sequence[Any]:

@@ -38,9 +38,13 @@ class Alarm(_TimerFd):
 
     def __init__(self) -> None:
         super().__init__(time.CLOCK_MONOTONIC)
+        self._delay = math.inf
 
     def set(self, delay: float) -> None:
         """Infinity is never."""
+        if delay == math.inf == self._delay:
+            return
+        self._delay = delay
         nanoseconds = 0 if delay == math.inf else max(1, int(min(delay, 2**30) * 1e9))
         self._set(0, *divmod(nanoseconds, 10**9))
 

@@ -80,6 +80,7 @@ class Database:
             with self._connect() as connection:
                 connection.execute("BEGIN")
                 result = changes(connection)
+                connection.execute("COMMIT")  # Unlike `commit()`, this is not parsed anew each time.
         except _FAILURES as error:
             raise self._failure(error) from None
         self._unsynced = True
