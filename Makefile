@@ -28,6 +28,7 @@ clean:
 	rm -rf .venv* .runtime build dist *.egg-info
 
 $(VENV)/.installed: pyproject.toml
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || packaging/require python3-venv
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable .
 	@touch $@
