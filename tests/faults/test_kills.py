@@ -14,6 +14,7 @@ from tests.support.daemon import APP
 from tests.support.stores import assert_sound, query
 from tests.support.waiting import PATIENCE, until
 from warlockd import Client, Unavailable
+from warlockd.host.libc import pidfd_open, pidfd_send_signal
 
 KILLS = int(os.environ.get("WARLOCKD_KILLS", "20"))
 SEED = int(os.environ.get("WARLOCKD_SEED", "1"))
@@ -74,10 +75,10 @@ def kill_one(chance, daemon, victim):
     with contextlib.suppress(ProcessLookupError, FileNotFoundError, IndexError):
         parent = daemon.pid if victim == "template" else chance.choice(children(daemon.pid))
         pid = chance.choice(children(parent))
-        process = os.pidfd_open(pid)
+        process = pidfd_open(pid)
         try:
             if pid in children(parent):
-                signal.pidfd_send_signal(process, signal.SIGKILL)
+                pidfd_send_signal(process, signal.SIGKILL)
                 return True
         finally:
             os.close(process)

@@ -4,6 +4,8 @@ import os
 import select
 import time
 
+from warlockd.host.libc import pidfd_open
+
 PATIENCE = 30
 
 
@@ -23,7 +25,7 @@ def is_alive(pid):
 
 def until_dead(pid):
     try:
-        process = os.pidfd_open(pid)
+        process = pidfd_open(pid)
     except ProcessLookupError:
         return
     try:

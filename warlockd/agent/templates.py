@@ -23,6 +23,7 @@ from warlockd.host.loop import Loop, Timer
 from warlockd.host.processes import PinnedProcess, spawn
 from warlockd.model import Level
 from warlockd.protocol import MAX_MESSAGE
+from warlockd.runner.libc import memory_file
 
 if TYPE_CHECKING:
     from warlockd.agent.runs import LiveRun
@@ -176,7 +177,7 @@ class Template:
         with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
             channel, output, fds = self._connect(socket.SOCK_SEQPACKET, ours, theirs)
             nothing = theirs.enter_context(open(os.devnull, "rb", buffering=0))
-            setup_file = theirs.enter_context(open(os.memfd_create("setup"), "wb", buffering=0))
+            setup_file = theirs.enter_context(open(memory_file(), "wb", buffering=0))
             setup_file.write(msgspec.json.encode(setup))
             self.pid = spawn(
                 [habitat.python, f"{_PACKAGE}/runner/start.py"],

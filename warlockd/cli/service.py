@@ -1,6 +1,5 @@
 """Steering a daemon that is running: `stop`, `restart` and `reload`."""
 
-import os
 import select
 
 import click
@@ -82,7 +81,9 @@ def _pin(client: Client) -> int:
     """A pidfd for the daemon."""
     if not (pid := client.daemon_pid()):
         raise WarlockdError("the daemon is in another container: run this command there")
-    return os.pidfd_open(pid)
+    from warlockd.host.libc import pidfd_open
+
+    return pidfd_open(pid)
 
 
 def _has_ended(process: int, timeout: float | None) -> bool:

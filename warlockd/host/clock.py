@@ -5,7 +5,8 @@ import math
 import os
 import time
 
-_libc = ctypes.CDLL(None, use_errno=True)
+from warlockd.host.libc import checked, libc
+
 _ABSOLUTE = 1
 _CANCEL_ON_SET = 2
 _FAR_FUTURE = 2 ** (8 * ctypes.sizeof(ctypes.c_long) - 1) - 1
@@ -23,14 +24,12 @@ class Clock:
 
 class _TimerFd:
     def __init__(self, clock_id: int) -> None:
-        self.fd: int = _libc.timerfd_create(clock_id, os.O_NONBLOCK | os.O_CLOEXEC)
-        if self.fd < 0:
-            raise OSError(ctypes.get_errno(), "cannot create a timer")
+        self.fd = checked(libc.timerfd_create(clock_id, os.O_NONBLOCK | os.O_CLOEXEC))
         self._setting = (ctypes.c_long * 4)()
 
     def _set(self, flags: int, seconds: int, nanoseconds: int) -> None:
         self._setting[2:] = [seconds, nanoseconds]
-        _libc.timerfd_settime(self.fd, flags, self._setting, None)
+        libc.timerfd_settime(self.fd, flags, self._setting, None)
 
 
 class Alarm(_TimerFd):

@@ -9,9 +9,9 @@ import pwd
 import socket
 from typing import NamedTuple
 
+from warlockd.host.libc import libc
 from warlockd.protocol import peer_credentials
 
-_libc = ctypes.CDLL(None, use_errno=True)
 _SO_PEERGROUPS = {"sparc64": 0x3D, "parisc": 0x4034}.get(os.uname().machine, 59)
 
 
@@ -34,10 +34,10 @@ def identify(connection: socket.socket) -> Peer:
     # socket.getsockopt stops at 256 groups. The first call, with no room, only learns the size.
     size = ctypes.c_uint(0)
     arguments = connection.fileno(), socket.SOL_SOCKET, _SO_PEERGROUPS
-    if _libc.getsockopt(*arguments, None, ctypes.byref(size)) and ctypes.get_errno() != errno.ERANGE:
+    if libc.getsockopt(*arguments, None, ctypes.byref(size)) and ctypes.get_errno() != errno.ERANGE:
         raise OSError(ctypes.get_errno(), "cannot read the groups of a client")
     groups = ctypes.create_string_buffer(size.value)
-    if _libc.getsockopt(*arguments, groups, ctypes.byref(size)):
+    if libc.getsockopt(*arguments, groups, ctypes.byref(size)):
         raise OSError(ctypes.get_errno(), "cannot read the groups of a client")
     return Peer(uid, gid, frozenset([gid, *array.array("I", groups.raw)]))
 

@@ -1,9 +1,7 @@
 """Starting a program as another user, and signalling a process without mistaking it for another."""
 
 import contextlib
-import ctypes
 import fcntl
-import itertools
 import os
 import resource
 import signal
@@ -11,11 +9,10 @@ from collections.abc import Mapping, Sequence
 from typing import NoReturn
 
 from warlockd.host.credentials import Account
+from warlockd.host.libc import libc, pidfd_open, pidfd_send_signal
 
-_libc = ctypes.CDLL(None, use_errno=True)
 _PR_SET_PDEATHSIG = 1
 _PR_CAP_AMBIENT, _CLEAR_ALL = 47, 4
-_NO_DESCRIPTOR = 2**31 - 1
 _INHERITED_FILE_LIMIT = resource.getrlimit(resource.RLIMIT_NOFILE)
 
 
@@ -38,13 +35,13 @@ def spawn(
     Unlike `subprocess`, it does not wait for the exec, which a user's file system could stall.
     If that fails, the child says why on its descriptor 2 and exits with 127.
     """
-    parent = os.getpid()
+    parent, open_fds = os.getpid(), set(map(int, os.listdir("/proc/self/fd")))
     # A signal that reached the child before the exec would be written to our loop's pipe.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     try:
         if pid := os.fork():
             return pid
-        _become(argv, env, fds, account, nice, parent)
+        _become(argv, env, fds, open_fds, account, nice, parent)
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
@@ -53,6 +50,7 @@ def _become(
     argv: Sequence[str],
     env: Mapping[str, str],
     fds: Sequence[int],
+    open_fds: set[int],
     account: Account | None,
     nice: int,
     parent: int,
@@ -60,12 +58,11 @@ def _become(
     step = "arrange the descriptors"
     try:
         # First make room, since the parent may have used its last descriptor.
-        for kept, next_kept in itertools.pairwise(sorted({2, *fds, _NO_DESCRIPTOR})):
-            os.closerange(kept + 1, next_kept)
+        _close(open_fds - {0, 1, 2, *fds})
         out_of_the_way = [fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, len(fds)) for fd in fds]
         for target, fd in enumerate(out_of_the_way):
             os.dup2(fd, target)
-        os.closerange(len(fds), _NO_DESCRIPTOR)
+        _close({*fds, *out_of_the_way} - set(range(len(fds))))
         os.setsid()
         restore_file_limit()
         step = f"set process.nice to {nice}"
@@ -76,8 +73,8 @@ def _become(
             os.setgroups(account.groups)
             os.setresgid(account.gid, account.gid, account.gid)
             os.setresuid(account.uid, account.uid, account.uid)
-        _libc.prctl(_PR_CAP_AMBIENT, _CLEAR_ALL, 0, 0, 0)
-        _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)  # After the switch of user, which clears it.
+        libc.prctl(_PR_CAP_AMBIENT, _CLEAR_ALL, 0, 0, 0)
+        libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)  # After the switch of user, which clears it.
         if os.getppid() == parent:
             for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
                 signal.signal(number, signal.SIG_DFL)
@@ -90,17 +87,22 @@ def _become(
         os._exit(127)
 
 
+def _close(fds: set[int]) -> None:
+    for fd in fds:
+        libc.close(fd)  # One of them was the listing's own, and is closed already.
+
+
 class PinnedProcess:
     """A process that someone else forked, held by a pidfd so that its pid cannot come to mean another."""
 
     def __init__(self, pid: int, parent: int, uid: int) -> None:
         """Raises ProcessLookupError unless `pid` is a child of `parent` that belongs to `uid`."""
         self.pid = pid
-        self._fd = os.pidfd_open(pid)
+        self._fd = pidfd_open(pid)
         try:
             with open(f"/proc/{pid}/status", "rb", buffering=0) as file:
                 status = file.read(1024)
-            signal.pidfd_send_signal(self._fd, 0)  # It is still there, so the status was its own.
+            pidfd_send_signal(self._fd, 0)  # It is still there, so the status was its own.
             if b"\nPPid:\t%d\n" % parent not in status or b"\nUid:\t%d\t" % uid not in status:
                 raise ProcessLookupError(f"process {pid} is not the runner that it was said to be")
         except BaseException:
@@ -110,11 +112,11 @@ class PinnedProcess:
     def signal_group(self, number: int) -> None:
         """Signals the process, and the group that it leads."""
         with contextlib.suppress(ProcessLookupError, PermissionError):
-            signal.pidfd_send_signal(self._fd, 0)
+            pidfd_send_signal(self._fd, 0)
             if os.getpgid(self.pid) == self.pid:
                 os.killpg(self.pid, number)
             else:
-                signal.pidfd_send_signal(self._fd, number)
+                pidfd_send_signal(self._fd, number)
 
     def close(self) -> None:
         os.close(self._fd)

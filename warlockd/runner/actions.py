@@ -7,6 +7,7 @@ import sys
 from types import AsyncGeneratorType, CoroutineType, FunctionType, GeneratorType, ModuleType
 
 from .environment import CannotStart
+from .libc import memory_file
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -98,7 +99,7 @@ def _execute(command: str | list[str], params: "list[Any]", stdin: str | None) -
     if any("\0" in word for word in words):
         raise CannotStart("a command's params cannot hold a NUL character")
     if stdin is not None:
-        with open(os.memfd_create("stdin"), "w+b") as file:
+        with open(memory_file(), "w+b") as file:
             file.write(stdin.encode())
             file.seek(0)
             os.dup2(file.fileno(), 0)

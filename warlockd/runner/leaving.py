@@ -4,10 +4,10 @@ import _io
 import atexit
 import gc
 import os
-import select
 import sys
+import time
 
-from .orphans import libc
+from .libc import libc
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -54,9 +54,9 @@ def _dismiss_helpers() -> None:
             try:
                 os.close(getattr(helper, pipe))
                 setattr(helper, pipe, None)
-                exit = select.poll()
-                exit.register(os.pidfd_open(getattr(helper, pid)))
-                exit.poll(2000)
+                deadline = time.monotonic() + 2
+                while not os.waitpid(getattr(helper, pid), os.WNOHANG)[0] and time.monotonic() < deadline:
+                    time.sleep(0.001)
             except OSError:
                 continue
 

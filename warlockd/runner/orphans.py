@@ -1,14 +1,14 @@
 """Keeping descendants findable, and ending them. A subreaper adopts every orphan below it."""
 
 import _signal  # type: ignore[import-not-found]
-import ctypes
 import os
+
+from .libc import libc
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Container
 
-libc = ctypes.CDLL(None)
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _LOOK_ONLY = os.WEXITED | os.WNOHANG | os.WNOWAIT

@@ -18,6 +18,7 @@ import time
 
 from . import environment, freshness, leaving, orphans
 from .context import _text
+from .libc import memory_file
 from .runner import Runner
 
 TYPE_CHECKING = False
@@ -71,8 +72,8 @@ def _prepare(script: str, setup: "dict[str, Any]") -> None:
 
 
 def _start_over(script: str, setup: "dict[str, Any]", variables: dict[str, str]) -> "NoReturn":
-    os.closerange(_SETUP, 2**31 - 1)
-    with open(os.memfd_create("setup", 0), "w", closefd=False) as file:
+    os.closerange(_SETUP, max(map(int, os.listdir("/proc/self/fd"))) + 1)
+    with open(memory_file(inheritable=True), "w", closefd=False) as file:
         json.dump(setup, file)
     os.set_inheritable(_CHANNEL, True)
     os.execve(sys.executable, [sys.executable, script], variables)
