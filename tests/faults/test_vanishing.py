@@ -1,4 +1,4 @@
-"""Someone deletes the daemon's files while it runs."""
+"""Someone deletes or moves the daemon's files while it runs."""
 
 import os
 import shutil
@@ -14,6 +14,16 @@ def test_a_deleted_runtime_folder_is_made_again_with_the_unfinished_tasks(runnin
     shutil.rmtree(running.runtime)
     after = running.client.exec_delay(3600, "jobs:nothing")
     running.kill()
+    running.start()
+    assert {task.id for task in running.client.tasks(status="pending")} == {before, after}
+
+
+@pytest.mark.parametrize("name", ["tasks.db", "tasks.db-wal", "."])
+def test_a_store_that_is_moved_away_is_made_again_too(running, name):
+    before = running.client.exec_delay(3600, "jobs:nothing")
+    (running.runtime / name).rename(running.folder / "elsewhere")
+    after = running.client.exec_delay(3600, "jobs:nothing")
+    running.stop()
     running.start()
     assert {task.id for task in running.client.tasks(status="pending")} == {before, after}
 

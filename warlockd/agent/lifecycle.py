@@ -77,4 +77,6 @@ def renewed(task: Task, due: float, now: float) -> Task:
 def shifted(task: Task, seconds: float) -> Task:
     """The clock has been stepped during its run. The run keeps its length, and an interval its pace."""
     due = task.due + seconds if task.period and seconds < 0 else task.due
-    return replace(task, due=due, started=task.started and task.started + seconds)
+    return replace(
+        task, due=due, changed=task.changed + seconds, started=task.started and task.started + seconds
+    )

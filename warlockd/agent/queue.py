@@ -1,8 +1,12 @@
 """Submitted tasks: taking them in, starting them in turn, and cancelling them."""
 
 import contextlib
+import math
+from collections import deque
 from collections.abc import Sequence
 from functools import partial
+
+from msgspec.structs import replace
 
 from warlockd.agent import lifecycle
 from warlockd.agent.backlog import Backlog
@@ -29,9 +33,12 @@ class Queue:
         self._backlog = backlog
         self._is_loaded = False
         self._is_recovered = True
-        self._unapplied_shift = 0.0
-        self._successors: dict[str, str] = {}
-        """By the id of a run that is being cancelled, the task that has taken over its tag."""
+        self._shifts: deque[tuple[float, float, float]] = deque()
+        """Steps back that the store has yet to follow, as the arguments of `shift_pending`."""
+        self._lead, self._lead_since = 0.0, -math.inf
+        """How far the clock has been stepped forward, and what it read before the last such step."""
+        self._held: dict[str, tuple[str, float]] = {}
+        """For each task that waits for a run with its tag to end: that run's id, and its own time."""
         # Waking is enough: every turn of the loop ends with `dispatch`.
         self._alarm = WallTimer(shared.loop, lambda: None)
         self._pause = Timer(shared.loop, lambda: None)
@@ -45,7 +52,7 @@ class Queue:
         ahead = max((task.changed - self._shared.now() for task in latest + cut_off), default=0)
         if ahead >= _SMALLEST_SHIFT:
             cut_off = [lifecycle.shifted(task, -ahead) for task in cut_off]
-            self._unapplied_shift = -ahead
+            self._shifts.append((-ahead, -math.inf, 0))
             with contextlib.suppress(Unavailable):  # `dispatch` tries again.
                 self._load()
         self._supervisor.recover(cut_off)
@@ -53,17 +60,14 @@ class Queue:
     def submit(self, new: Submission, overwrite: bool) -> list[str]:
         """Returns the ids. Raises DuplicateTag, InvalidTask or Unavailable, and then nothing has changed."""
         task = new.task
-        if self._unapplied_shift:
+        if self._shifts:
             self._load()  # Or the new task would be moved with the old.
         if task.series and (twin := self._store.live_interval(task.series, task.owner)):
             return [twin.id]
         now = self._shared.now()
         holder = self._holder(task, overwrite)
         replaced = holder and lifecycle.cancelled(holder, now)
-        if predecessor := self._running_with_tag(task):
-            # It waits for that process to go. The time is for the case that we die before it does.
-            task.start_at = max(task.due, now + 2 * GRACE)
-        if len(new.ids) == 1 and not predecessor and self._may_start_at_once(task, now):
+        if len(new.ids) == 1 and self._may_start_at_once(task, now):
             # It starts before the sync: a kill keeps the commit, and a power cut comes before the answer.
             task = lifecycle.begun(task, now)
             commit = partial(self._store.submit, Submission(task, *new[1:]), replaced)
@@ -71,8 +75,6 @@ class Queue:
         else:
             self._store.submit(new, replaced)
             self._backlog.note(task)
-        if predecessor:
-            self._successors[predecessor] = task.id
         if replaced:
             self._carry_out_cancellation(replaced)
         return new.ids
@@ -102,6 +104,8 @@ class Queue:
             return
         try:
             self._store.settle()
+            if self._held:
+                self._release_held()
             if not self._supervisor.is_stopping:
                 self._claim_due()
         except Unavailable as error:
@@ -115,10 +119,11 @@ class Queue:
     def _claim_due(self) -> None:
         if not self._is_loaded:
             self._load()
-        if self._successors:
-            self._release_successors()
         slots, now = self._supervisor.slots, self._shared.now()
         while pending := self._backlog.take(now, slots.has_room_for_task, slots.by_owner.__getitem__):
+            if predecessor := self._running_with_tag(pending):
+                self._hold(pending, predecessor, now)
+                continue
             task = lifecycle.begun(pending, now)
             work = self._store.claim(task) or Work({})
             self._supervisor.admit(task, work, late=now - max(pending.start_at or now, pending.changed))
@@ -132,6 +137,7 @@ class Queue:
             and not self._supervisor.is_stopping
             and has_room(task.queue)
             and not self._backlog.has_due(now, has_room)
+            and not self._running_with_tag(task)
         )
 
     def _running_with_tag(self, task: Task) -> str | None:
@@ -141,14 +147,19 @@ class Queue:
                 return other.id
         return None
 
-    def _release_successors(self) -> None:
-        for predecessor in self._successors.keys() - self._supervisor.running.keys():
-            task = self._store.get(self._successors[predecessor])
-            if task and task.status is Status.PENDING and not task.runs:
-                task.start_at = task.due
-                self._store.commit(Change(task))
-                self._backlog.note(task)
-            del self._successors[predecessor]
+    def _hold(self, task: Task, predecessor: str, now: float) -> None:
+        """Takes it out of its lane's way. The new time is for the case that we die before that run ends."""
+        self._store.commit(Change(replace(task, start_at=now + 2 * GRACE)))
+        self._held[task.id] = predecessor, task.start_at or now
+
+    def _release_held(self) -> None:
+        for task_id, (predecessor, start_at) in list(self._held.items()):
+            if predecessor not in self._supervisor.running:
+                if (task := self._store.get(task_id)) and task.start_at is not None:
+                    task.start_at = min(start_at, self._shared.now())
+                    self._store.commit(Change(task))
+                    self._backlog.note(task)
+                del self._held[task_id]
 
     def _holder(self, task: Task, overwrite: bool) -> Task | None:
         holder = self._store.holder_of(task.tag, task.owner) if task.tag else None
@@ -167,8 +178,13 @@ class Queue:
 
     def _follow_step(self, seconds: float) -> None:
         self._supervisor.shift(seconds)
-        if seconds <= -_SMALLEST_SHIFT:
-            self._unapplied_shift += seconds
+        if seconds > 0:
+            self._lead, self._lead_since = self._lead + seconds, self._shared.now() - seconds
+        elif seconds <= -_SMALLEST_SHIFT:
+            # What was waiting before a step forward did not follow it, so must not follow its undoing.
+            rest = min(0, seconds + self._lead)
+            self._shifts.append((seconds, self._lead_since, rest))
+            self._lead, self._lead_since = max(0, seconds + self._lead), self._lead_since + rest
             self._is_loaded = False
             # Now, before this turn stores anything by the new time. If it fails, `dispatch` tries again.
             with contextlib.suppress(Unavailable):
@@ -185,8 +201,8 @@ class Queue:
             strays = (task for task in self._store.left_in_hand() if task.status is Status.RUNNING)
             self._supervisor.recover([task for task in strays if task.id not in self._supervisor.running])
             self._is_recovered = True
-        if self._unapplied_shift:
-            self._store.shift_pending(self._unapplied_shift)
-            self._unapplied_shift = 0
+        while self._shifts:
+            self._store.shift_pending(*self._shifts[0])
+            self._shifts.popleft()
         self._backlog.load()
         self._is_loaded = True

@@ -83,7 +83,7 @@ def _draft_one(shared: Shared, caller: Caller, request: Submit, app: App | None)
         priority=request.priority,
         period=request.every,
         start_at=due,
-        relative=request.at is None,
+        relative=request.at is None or due <= now,
     )
     if task.period:
         task.series = _fingerprint(task, work)

@@ -42,6 +42,7 @@ class Database:
         self._is_in_doubt = False
         self._fds: list[int] = []
         """The file and its log, while they are open for writing."""
+        self._names: list[str] = []
         self._connection: sqlite3.Connection | None = None
         try:
             self._connect()
@@ -144,6 +145,7 @@ class Database:
             self._connection = task_file.open_to_write(self.path)
             for name in (self.path, f"{self.path}-wal"):
                 self._fds.append(os.open(name, os.O_RDONLY))
+            self._names = [os.readlink(f"/proc/self/fd/{fd}") for fd in self._fds]
         except _FAILURES:
             self.close()
             raise
@@ -152,8 +154,9 @@ class Database:
     def _check_presence(self) -> None:
         # SQLite works from its cache, and would go on filling a file that nobody can open again.
         # Not fstat: once its times have been looked at, a file's next write also has to update its inode.
-        if any(os.readlink(f"/proc/self/fd/{fd}").endswith(" (deleted)") for fd in self._fds):
-            raise Damage("it was deleted")
+        for fd, name in zip(self._fds, self._names, strict=False):
+            if (found := os.readlink(f"/proc/self/fd/{fd}")) != name:
+                raise Damage("it was deleted" if found.endswith(" (deleted)") else "it was moved")
         if self._fds and os.pread(self._fds[0], len(task_file.MAGIC), 0) != task_file.MAGIC:
             raise Damage("it was overwritten")
 

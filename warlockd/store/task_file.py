@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from warlockd.errors import WarlockdError
 from warlockd.store import schema
+from warlockd.store.files import move_aside
 from warlockd.store.rows import Damage
 
 MAGIC = b"SQLite format 3\0"
@@ -76,7 +77,8 @@ def open_to_write(path: str) -> sqlite3.Connection:
 def draft(path: str) -> Iterator[sqlite3.Connection]:
     """A new store to fill, under another name, so that a half-made one is never taken for damaged."""
     name = f"{path}.new"
-    os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)  # It may have been deleted with the store.
+    with contextlib.suppress(FileExistsError):
+        os.mkdir(os.path.dirname(path), 0o700)  # It may have gone with the store.
     os.close(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o600))
     try:
         with contextlib.closing(_connect(name)) as connection:
@@ -90,8 +92,8 @@ def draft(path: str) -> Iterator[sqlite3.Connection]:
 
 
 def install_draft(path: str) -> None:
-    with contextlib.suppress(FileNotFoundError):
-        os.unlink(f"{path}-wal")  # It belongs to a store that someone deleted.
+    if _size(f"{path}-wal"):
+        move_aside(f"{path}-wal")  # It belongs to a store that someone took away.
     os.rename(f"{path}.new", path)
 
 

@@ -1,6 +1,7 @@
 """The task store: what was submitted, and what became of it. It offers whole operations, not rows."""
 
 import contextlib
+import math
 import sqlite3
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -206,15 +207,30 @@ class TaskStore:
         )
         return [self.database.load(Task, row) for row in self.database.read(query)]
 
-    def shift_pending(self, seconds: float) -> None:
-        """Moves what is waiting for a delay to pass, to follow a clock that was set back."""
-        query = """
+    def shift_pending(self, seconds: float, changed_by: float = -math.inf, those_seconds: float = 0) -> None:
+        """Moves what is waiting for a delay to pass, to follow a clock that was set back.
+
+        The tasks that last changed by a given time move `those_seconds` instead.
+        """
+        step = "iif(changed <= ?2, ?3, ?1)"
+        waiting = f"""
             UPDATE OR FAIL tasks NOT INDEXED
-            SET changed = changed + ?1, due = due + ?1 * relative, start_at = start_at + ?1 * relative
+            SET changed = changed + {step}, due = due + {step} * relative,
+                start_at = start_at + {step} * relative
             WHERE start_at IS NOT NULL
         """
+        # Or after a kill they would look like a step that nobody had followed yet.
+        in_hand = f"""
+            UPDATE OR FAIL tasks INDEXED BY in_hand
+            SET changed = changed + {step}, started = started + {step},
+                due = due + {step} * (period IS NOT NULL)
+            WHERE {_UNFINISHED} AND start_at IS NULL
+        """
+        values = seconds, changed_by, those_seconds
         self.settle()
-        self.database.write(lambda connection: connection.execute(query, [seconds]))
+        self.database.write(
+            lambda connection: [connection.execute(query, values) for query in (waiting, in_hand)]
+        )
 
     def schedule_states(self) -> dict[str, ScheduleState]:
         decode, states = msgspec.json.Decoder(ScheduleState).decode, {}

@@ -79,7 +79,8 @@ class Backend(BaseTaskBackend):  # type: ignore[misc]
         # A run that has ended since the view was taken must not be counted.
         ended = stored.attempts - (stored.status is Status.RUNNING)
         runs = self.client.runs(stored.id) if ended else []
-        results.add_runs(result, [run for run in runs if run.due == stored.due and run.attempt <= ended])
+        latest = [run for run in runs if run.execution == runs[0].execution and run.attempt <= ended]
+        results.add_runs(result, latest)
         status = _STATUSES.get(stored.status, TaskResultStatus.FAILED)
         if stored.status is Status.RUNNING and stored.started:
             results.add_attempt(result, stored.started)
