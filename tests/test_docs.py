@@ -75,9 +75,7 @@ def test_config_examples_load(page, tmp_path):
         (folder := tmp_path / str(number) / "conf.d").mkdir(parents=True)
         (main := folder.parent / "warlockd.toml").write_text('timezone = "UTC"')
         file = folder / "app.toml" if re.match("#.*conf.d/", block) else main
-        file.write_text(
-            re.sub(r'^user = "[^"]*"', f'user = "{getpass.getuser()}"', block, flags=re.MULTILINE)
-        )
+        file.write_text(re.sub(r'\buser = "[^"]*"', f'user = "{getpass.getuser()}"', block))
         config = load_config(str(main), "production" if "[production" in block else None)
         assert not config.problems, block
 
