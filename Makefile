@@ -12,7 +12,7 @@ test: $(VENV)/.installed-test
 	$(BIN)/pytest -n 4 $(ARGS)
 
 soak: $(VENV)/.installed-test
-	WARLOCKD_SOAK=1 WARLOCKD_KILLS=500 $(BIN)/pytest --timeout=3600 tests/faults tests/model $(ARGS)
+	WARLOCKD_SOAK=1 WARLOCKD_KILLS=500 $(BIN)/pytest --timeout=3600 tests/faults $(ARGS)
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .

@@ -49,7 +49,7 @@ def test_past_the_size_limit_the_largest_users_oldest_go_first(daemon):
                 task_id, now - age + number, Status(["complete", "error"][number % 2]), output="x" * 99_000
             )
     store.close()
-    daemon.start(program=program_with(agent__retention__MAX_FINISHED_SIZE=700_000)).settle()
+    daemon.start(program=program_with(daemon__retention__MAX_FINISHED_SIZE=700_000)).settle()
     daemon.stop()
     left = {task_id for (task_id,) in query(daemon.runtime / "tasks.db", "SELECT id FROM tasks")}
     assert left == {*ids[1001], *ids[1002][-4:]}

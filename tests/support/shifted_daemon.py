@@ -5,7 +5,7 @@ import struct
 import sys
 import time
 
-from warlockd.agent import launch
+from warlockd.daemon import launch
 from warlockd.host.clock import Clock
 
 

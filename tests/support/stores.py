@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import socket
 import sqlite3
 import sys
@@ -12,7 +13,7 @@ from tests.support.waiting import PATIENCE
 from warlockd.model import Status
 from warlockd.protocol import new_ids, use_address
 from warlockd.store.records import Change, Kind, Run, Submission, Task, Work
-from warlockd.store.tasks import TaskStore
+from warlockd.store.sqlite.tasks import TaskStore
 
 
 class Store(TaskStore):
@@ -49,10 +50,10 @@ def assert_sound(path):
 
 
 def program_with(**constants):
-    """For `Daemon.start`: `store__tasks__MAX_UNFINISHED=5` sets that constant of `warlockd.store.tasks`."""
+    """For `Daemon.start`: `daemon__events__MAX_SUBSCRIPTIONS=5` sets that constant of that module."""
     lines = ["import importlib, runpy"]
     for path, value in constants.items():
-        module, name = path.replace("__", ".", 2).rsplit(".", 1)
+        module, name = re.sub(r"(?<!_)__", ".", path).rsplit(".", 1)
         lines += [
             f"module = importlib.import_module('warlockd.{module}')",
             f"module.{name}; module.{name} = {value!r}",

@@ -23,8 +23,8 @@ def check(config_file: str | None, environment: str | None, system: bool, as_jso
     Example:
       warlockd check --config agent.toml
     """
-    from warlockd.agent.check import Checker
     from warlockd.config.load import load_config
+    from warlockd.daemon.check import Checker
 
     try:
         config = load_config(config_file, environment, system=system, or_system=True)

@@ -23,6 +23,6 @@ def run(config_file: str | None, environment: str | None, **options: Any) -> Non
     """
     # These wait until the loop can handle them. Until then SIGHUP would kill, and PID 1 would miss SIGTERM.
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
-    from warlockd.agent import launch
+    from warlockd.daemon import launch
 
     launch.run(config_file, environment, **options)

@@ -6,7 +6,7 @@ import os
 import resource
 import sys
 
-from . import actions, failures, freshness, leaving, orphans
+from . import actions, failures, orphans, shutdown, staleness
 from .context import Run, _text
 from .environment import CannotStart
 
@@ -47,14 +47,14 @@ class Runner:
         run = sys.warlockd_run = Run(channel, self._setup["max_message"])  # type: ignore[attr-defined]
         # Going through the motions now takes the fork's page faults off the path to the real start.
         self._perform(self._study(_REHEARSAL, run), run, [])
-        freshness.are_current(self._setup["stamps"] if len(self._setup["stamps"]) < 20 else {})
+        staleness.are_current(self._setup["stamps"] if len(self._setup["stamps"]) < 20 else {})
 
         line, go = _read_job(channel)
         if not line:
             return 0
         job = self._study(line, run)
         del line
-        if job["verify"] and not freshness.are_current(self._setup["stamps"]):
+        if job["verify"] and not staleness.are_current(self._setup["stamps"]):
             run._send(b'{"op":"stale"}\n')
             return 0
         if not (go or os.read(channel, 1)):
@@ -63,9 +63,11 @@ class Runner:
         pid = os.getpid()
         exit_code, report = self._perform(job, run, self._setup["preload"])
         try:
-            leaving.wind_up(self._inherited_files)
+            shutdown.wind_up(self._inherited_files)
         except BaseException:
-            leaving.flush([sys.stdout, sys.stderr])  # Out of memory, or interrupted. The report still counts.
+            shutdown.flush(
+                [sys.stdout, sys.stderr]
+            )  # Out of memory, or interrupted. The report still counts.
         if os.getpid() == pid:  # A child that the task forked may come this way too.
             try:
                 run._send(report + (b"" if orphans.has_children() else b'{"op":"alone"}\n'))

@@ -11,4 +11,4 @@ if __name__ == "__main__":
         sys.exit("warlockd needs Python 3.11 or later, and " + sys.executable + " is older")
     package = sys.modules["_warlockd_runner"] = type(sys)("_warlockd_runner")
     package.__path__ = [here]
-    __import__("_warlockd_runner.template").template.main(__file__)
+    __import__("_warlockd_runner.fork_server").fork_server.main(__file__)

@@ -1,0 +1,286 @@
+"""The task store when its file, its disk or our own code is at fault."""
+
+import contextlib
+import errno
+import os
+import random
+import resource
+import shutil
+import sqlite3
+
+import pytest
+from msgspec.structs import replace
+
+from tests.support.stores import Store, assert_sound, query
+from warlockd.errors import Unavailable, WarlockdError
+from warlockd.model import Status
+from warlockd.store.records import Kind, ScheduleState, Selection
+from warlockd.store.sqlite.catalogue import Catalogue
+
+PAGE = 2048
+FLIPS = 2000 if os.environ.get("WARLOCKD_SOAK") else 60
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "tasks.db"
+
+
+def filled(path, count=200, *, with_log=False):
+    """With a log, it is as a kill leaves it, and has as many tasks again that are only in the log."""
+    original = path.with_name("original")
+    store = Store(original)
+    ids = store.add(count, b'["precious"]')
+    store.commit(ScheduleState("key", paused=True))
+    store.close()
+    store = Store(original)
+    if with_log:
+        ids += store.add(count, b'["precious"]')
+        shutil.copy(f"{original}-wal", f"{path}-wal")
+    shutil.copy(original, path)
+    store.close()
+    original.unlink()
+    return ids
+
+
+def contents(folder):
+    return {file.name: file.read_bytes() for file in folder.iterdir()}
+
+
+def overwrite(path, offset, data):
+    with open(path, "r+b") as file:
+        file.seek(offset)
+        file.write(data)
+
+
+def foreign(path):
+    query(path.with_name("other"), "CREATE TABLE tasks (name)")
+    path.with_name("other").rename(path)
+
+
+@pytest.mark.parametrize("with_log", [False, True])
+@pytest.mark.parametrize(
+    "harm",
+    [
+        lambda path: path.write_bytes(b""),
+        lambda path: os.truncate(path, 50),
+        lambda path: os.truncate(path, 3 * PAGE + 7),
+        lambda path: path.write_bytes(random.Random(1).randbytes(50_000)),
+        lambda path: overwrite(path, 18, b"\x12"),
+        foreign,
+    ],
+    ids=["empty", "no header", "cut off", "random", "unwritable", "foreign"],
+)
+def test_a_damaged_file_is_moved_aside_exactly_as_it_was(path, harm, with_log):
+    filled(path, with_log=with_log)
+    harm(path)
+    before = contents(path.parent)
+    with contextlib.closing(Store(path)) as store:
+        for _ in range(2):  # A log can hide the damage from the first look.
+            with contextlib.suppress(Unavailable):
+                store.database.read("SELECT count(work) FROM tasks")
+        [aside] = path.parent.glob("tasks.db.corrupt-*[0-9]")
+        [report] = store.reports
+        assert "damaged" in report and str(aside) in report
+        assert store.get(store.add()[0])
+    after = contents(path.parent)
+    assert all(after[name.replace("tasks.db", aside.name)] == data for name, data in before.items())
+    assert_sound(path)
+
+
+def test_a_log_left_by_a_kill_is_no_damage(path):
+    ids = filled(path, with_log=True)
+    with contextlib.closing(Store(path)) as store:
+        assert all(map(store.get, ids))
+        assert store.database.sync(), "what the last daemon committed may not be on the disk yet"
+        assert not store.reports
+
+
+@pytest.mark.parametrize(("offset", "is_reported"), [(17, True), (3000, True), (-100, False)])
+def test_a_log_that_breaks_off_early_is_reported_once_and_kept(path, offset, is_reported):
+    def copy_as_a_kill_leaves_it(source, target):
+        for suffix in ("", "-wal"):
+            shutil.copy(f"{source}{suffix}", f"{target}{suffix}")
+
+    with contextlib.closing(Store(path.with_name("original"))) as store:
+        ids = [store.add()[0] for _ in range(9)]
+        copy_as_a_kill_leaves_it(path.with_name("original"), path)
+    log = bytearray(path.with_name("tasks.db-wal").read_bytes())
+    log[offset] ^= 1
+    path.with_name("tasks.db-wal").write_bytes(log)
+    with contextlib.closing(Store(path)) as store:
+        copies = [copy.read_bytes() for copy in path.parent.glob("tasks.db-wal.corrupt-*")]
+        if is_reported:
+            assert "breaks off early" in store.reports[0] and copies == [log]
+        else:  # As when a kill tears the last commit.
+            assert all(map(store.get, ids[:-1])) and not store.reports and not copies
+        store.add()
+        copy_as_a_kill_leaves_it(path, path.with_name("next"))
+    with contextlib.closing(Store(path.with_name("next"))) as store:
+        assert not store.reports
+
+
+def test_salvage_loses_only_what_was_on_the_damaged_pages(path):
+    ids = filled(path, 2000)
+    data = path.read_bytes()
+    pages = [data[start : start + PAGE] for start in range(0, len(data), PAGE)]
+    with_tasks = [number for number, page in enumerate(pages) if b"precious" in page and page[0] == 13]
+    ruined = [with_tasks[0], *with_tasks[40:45], with_tasks[100], with_tasks[-1]]
+    for number in ruined:
+        overwrite(path, number * PAGE, bytes(PAGE))
+    intact = [each for each in ids if not any(each.encode() in pages[number] for number in ruined)]
+    with contextlib.closing(Store(path)) as store:
+        with pytest.raises(Unavailable, match="replaced"):
+            store.get(ids[0])
+        assert [each for each in ids if store.get(each)] == intact
+        assert f"the {len(intact)} unfinished tasks" in store.reports[0]
+        assert store.schedule_states()["key"].paused
+
+
+def test_salvage_ends_though_a_page_points_at_itself(path):
+    ids = filled(path, 60)
+    [(root,)] = query(path, "SELECT rootpage FROM sqlite_schema WHERE name = 'tasks'")
+    start = (root - 1) * PAGE
+    second_child = start + int.from_bytes(path.read_bytes()[start + 14 : start + 16])
+    overwrite(path, second_child, root.to_bytes(4))
+    overwrite(path, start + 8, root.to_bytes(4))  # The last child.
+    path.write_bytes(path.read_bytes().replace(b"exit_code", b"exit_cove"))
+    with contextlib.closing(Store(path)) as store:
+        assert store.reports and store.get(ids[0])
+
+
+def test_a_renamed_column_is_damage_and_the_pauses_survive_it(path):
+    filled(path)
+    path.write_bytes(path.read_bytes().replace(b"exit_code", b"exit_cove"))
+    with contextlib.closing(Store(path)) as store:
+        assert "with the 200 unfinished" in store.reports[0]
+        assert store.schedule_states()["key"].paused
+
+
+def drain(store):
+    """Does what a daemon would. Returns the params of what it ran."""
+    ran, catalogue = [], Catalogue(store.database)
+    for _ in range(3):
+        with contextlib.suppress(Unavailable):
+            store.schedule_states(), store.left_in_hand(), catalogue.page(Selection(), 50, None)
+            for lane, _ in list(store.lanes()):
+                while task := store.first_in(lane):
+                    work = store.claim(replace(task, status=Status.RUNNING, start_at=None))
+                    ran += [bytes(work.params)] if work else []
+                    store.finish(task.id)
+            catalogue.drop(
+                catalogue.oldest(catalogue.totals(Selection(status=(Status.COMPLETE,))), 99), 2**20
+            )
+            assert store.get(store.add()[0])
+            return ran
+    raise AssertionError(f"it never recovered: {store.reports}")
+
+
+@pytest.mark.parametrize("with_log", [False, True])
+def test_a_flipped_byte_crashes_nothing_and_runs_nothing_wrong(tmp_path, path, with_log):
+    count = len(filled(path, 8, with_log=with_log))
+    files, noticed = contents(tmp_path), 0
+    used = [(name, at) for name, data in files.items() for at, byte in enumerate(data) if byte]
+    for seed in range(FLIPS):
+        chance = random.Random(seed)
+        name, at = chance.choice(used)
+        for file in tmp_path.iterdir():
+            file.unlink()
+        for each, data in files.items():
+            (tmp_path / each).write_bytes(data)
+        overwrite(tmp_path / name, at, bytes([files[name][at] ^ chance.randrange(1, 256)]))
+        if name == "tasks.db" and 60 <= at < 64:
+            continue  # The format version: it may now read as a newer one.
+        with contextlib.closing(Store(path)) as store:
+            ran = drain(store)
+        assert set(ran) <= {b'["precious"]'} and len(ran) <= count, seed
+        noticed += bool(store.reports)
+    assert noticed
+
+
+@pytest.mark.parametrize(
+    "harm", [os.unlink, lambda path: os.unlink(f"{path}-wal"), lambda path: overwrite(path, 0, bytes(99))]
+)
+def test_a_file_that_is_lost_while_open_is_rebuilt_before_anything_is_acknowledged(path, harm):
+    with contextlib.closing(Store(path)) as store:
+        ids = store.add(50)
+        store.finish(ids[0], result=b"42")
+        harm(path)
+        with pytest.raises(Unavailable):
+            store.database.sync()
+    with contextlib.closing(Store(path)) as store:
+        assert all(map(store.get, ids))
+        assert store.runs(store.get(ids[0]), 1)[0].result == b"42"
+
+
+@pytest.mark.parametrize(
+    "statement", ["SELEKT 1", "SELECT nothing FROM tasks", "SELECT ?", "INSERT INTO tasks (id) VALUES (NULL)"]
+)
+def test_a_mistake_of_ours_is_never_taken_for_damage(path, statement):
+    with contextlib.closing(Store(path)) as store:
+        [task_id] = store.add()
+        with pytest.raises(sqlite3.Error):
+            store.database.write(lambda connection: connection.execute(statement))
+        with pytest.raises(sqlite3.Error):
+            store.database.read(statement)
+        assert store.get(task_id) and store.add() and not store.reports
+    assert os.listdir(path.parent) == ["tasks.db"]
+
+
+def test_a_file_that_someone_has_tuned_or_locked_is_not_damaged(path):
+    ids = filled(path)
+    for statement in ("ANALYZE", "CREATE INDEX mine ON tasks (action)", "VACUUM"):
+        query(path, statement)
+    with contextlib.closing(sqlite3.connect(path)) as visitor:
+        visitor.execute("BEGIN EXCLUSIVE")
+        store = Store(path)
+        with pytest.raises(Unavailable, match="locked"):
+            store.add()
+    assert store.add() and store.get(ids[0])
+    store.close()
+    assert os.listdir(path.parent) == ["tasks.db"]
+
+
+@pytest.mark.parametrize("with_log", [False, True])
+def test_a_newer_format_is_refused_and_untouched(path, with_log):
+    original = path.with_name("original")
+    Store(original).close()
+    with contextlib.closing(sqlite3.connect(original)) as newer:
+        newer.executescript("PRAGMA user_version = 2; ALTER TABLE tasks RENAME TO jobs")
+        if with_log:
+            shutil.copy(f"{original}-wal", f"{path}-wal")
+        else:
+            newer.execute("PRAGMA wal_checkpoint")
+        shutil.copy(original, path)
+    before = contents(path.parent)
+    with pytest.raises(WarlockdError, match="format version 2"):
+        Store(path)
+    assert contents(path.parent) == before
+
+
+def test_what_waits_for_the_disk_is_bounded_and_never_at_the_cost_of_a_submitted_task(path):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with contextlib.closing(Store(path)) as store:
+        [submitted], occurrences = store.add(), store.add(50, kind=Kind.OCCURRENCE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
+        try:
+            for task_id in (*occurrences, submitted):
+                store.finish(task_id, output="x" * 2**20)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        store.settle()
+        assert store.get(submitted).status == "complete"
+        assert sum(store.get(each).status == "complete" for each in occurrences) == 32
+
+
+def test_after_a_failed_sync_everything_is_written_anew(path, monkeypatch):
+    def fail(fd):
+        raise OSError(errno.EIO, os.strerror(errno.EIO))
+
+    with contextlib.closing(Store(path)) as store:
+        [task_id] = store.add()
+        with monkeypatch.context() as patch, pytest.raises(Unavailable, match="Input/output error"):
+            patch.setattr(os, "fdatasync", fail)
+            store.database.sync()
+        assert store.get(task_id)
+        assert os.path.getsize(f"{path}-wal") == 0 and task_id.encode() in path.read_bytes()

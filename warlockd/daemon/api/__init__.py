@@ -1,0 +1,1 @@
+"""The socket, and the answers to its requests."""

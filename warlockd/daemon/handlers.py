@@ -1,0 +1,53 @@
+"""The error handler's call for an execution that failed, as a task of its own."""
+
+import msgspec
+
+from warlockd.daemon.access import ROOT
+from warlockd.daemon.run_specs import encode_action, settings_for
+from warlockd.daemon.shared import Shared
+from warlockd.daemon.slots import HANDLER_QUEUE
+from warlockd.model import Command
+from warlockd.protocol import new_ids
+from warlockd.store.records import Change, Kind, Run, Task, Work
+
+
+def call_for(shared: Shared, task: Task, run: Run) -> Change | None:
+    """Raises PermissionDenied if the handler's user does not exist."""
+    own = settings_for(task, shared.config)
+    app = own if own.error_handler else shared.config.main
+    if not app.error_handler or task.kind is Kind.HANDLER:
+        return None
+    owner = shared.access.uid_of(app.user)
+    # A daemon that is not root runs everything as one user, who has nothing to hide from itself.
+    may_read = owner in (ROOT, task.owner) or shared.access.own_uid != ROOT
+    failure = {
+        "id": task.id,
+        "tag": task.tag,
+        "action": task.action if may_read else None,
+        "status": run.status,
+        "due": run.due,
+        "attempts": run.attempt,
+        "exit_code": run.exit_code,
+        "error": run.error if may_read else None,
+        "output": run.output if may_read else None,
+    }
+    work = Work(encode_action(app.error_handler))
+    if isinstance(app.error_handler, Command):
+        work.action["stdin"] = msgspec.json.encode(failure).decode() + "\n"
+    else:
+        work.params = msgspec.Raw(msgspec.json.encode([failure]))
+    now = shared.now()
+    call = Task(
+        id=new_ids(1)[0],
+        kind=Kind.HANDLER,
+        owner=owner,
+        app=app.name,
+        action=str(app.error_handler),
+        submitted=now,
+        due=now,
+        changed=now,
+        queue=HANDLER_QUEUE + app.name,
+        start_at=now,
+        relative=True,
+    )
+    return Change(call, work)

@@ -1,0 +1,67 @@
+"""`warlockd run`: from the command's options to a daemon that serves, in the foreground or detached."""
+
+import contextlib
+import gc
+import os
+import signal
+import sys
+from collections.abc import Callable
+
+from warlockd.config.files import working_directory
+from warlockd.config.load import ConfigSource
+from warlockd.daemon.daemon import Daemon
+from warlockd.host.clock import Clock
+from warlockd.host.processes import raise_file_limit, restore_file_limit
+
+
+def run(
+    config_file: str | None,
+    environment: str | None,
+    *,
+    system: bool = False,
+    detach: bool = False,
+    pidfile: str | None = None,
+    clock: Clock | None = None,
+) -> None:
+    gc.disable()  # Nearly all that start-up makes is there to stay.
+    _open_standard_streams()
+    folder = working_directory()
+    source = ConfigSource(config_file, environment, system=system, cwd=folder)
+    config = source.load()
+    log_file = config.log_file
+    if detach:
+        log_file = log_file or os.path.join(config.runtime_path, "warlockd.log")
+        pidfile = pidfile or os.path.join(config.runtime_path, "warlockd.pid")
+
+    def serve(announce: Callable[[], None]) -> None:
+        raise_file_limit()
+        daemon = Daemon(source, config, clock or Clock(), log_file, pidfile)
+        gc.freeze()
+        gc.enable()
+        announce()
+        daemon.serve()
+        if daemon.wants_restart and signal.sigpending().isdisjoint({signal.SIGTERM, signal.SIGINT}):
+            _start_again(folder)
+
+    if detach:
+        from warlockd.host.detach import run_detached
+
+        run_detached(serve)
+    else:
+        serve(lambda: None)
+
+
+def _open_standard_streams() -> None:
+    """One that is closed would lend its number to the next file opened, and the log might go there."""
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        if getattr(sys, name) is None:
+            os.dup2(os.open(os.devnull, os.O_RDWR), number)
+            os.set_inheritable(number, True)
+            setattr(sys, name, open(number, "w" if number else "r", closefd=False))  # noqa: SIM115
+
+
+def _start_again(folder: str) -> None:
+    restore_file_limit()
+    with contextlib.suppress(OSError):
+        os.chdir(folder)  # It may be a `current` link that has been repointed since.
+    os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])

@@ -1,0 +1,167 @@
+"""The daemon's side of the history: keeping it true, and deciding by it at the start."""
+
+import contextlib
+import os
+from collections.abc import Container, Mapping
+from dataclasses import replace
+
+from warlockd.daemon.shared import Shared
+from warlockd.errors import Unavailable
+from warlockd.host.log import fields_for
+from warlockd.host.loop import Timer
+from warlockd.model import MAIN_APP, Level
+from warlockd.schedule import catchup, record
+from warlockd.schedule.catchup import Decision, Rule
+from warlockd.schedule.entry import CatchupPolicy, Entry
+from warlockd.schedule.record import Record
+from warlockd.store.history import History
+from warlockd.store.records import Mark, ScheduleState
+
+_RETRY_SECONDS = 1.0
+
+
+class Tracker:
+    """What it is told in one turn of the loop goes to the file in one transaction, at `flush`."""
+
+    def __init__(self, shared: Shared) -> None:
+        self.history: History | None = None
+        """None while catch-up is off, or the file cannot be used."""
+        self._shared = shared
+        self._file: History | None = None
+        self._held = contextlib.ExitStack()
+        self._has_news = False
+        self._retry_timer = Timer(shared.loop, lambda: None)  # Waking is enough: a turn ends with `flush`.
+
+    @property
+    def trouble(self) -> str | None:
+        if self.history:
+            return "The schedule history cannot be written just now." if self.history.behind else None
+        return catchup.DISABLED_MESSAGE if self._shared.config.catchup else None
+
+    def start(self, entries: list[Entry], states: Mapping[str, ScheduleState], now: float) -> list[Decision]:
+        """Prunes the history, and applies the rules to each tracked schedule."""
+        history = self._follow_config()
+        if not history:
+            return []
+        records = history.all()
+        history.prune({entry.key for entry in entries} | self._keys_in_doubt(records))
+        for entry in entries:
+            state, written = states.get(entry.key), records.get(entry.key)
+            if state and state.mark and written and _is_ahead(state.mark, written, entry, now):
+                self.write(entry, state.mark)
+                records[entry.key] = history.get(entry.key) or written
+        # While it is paused, a schedule misses nothing.
+        paused, opt_out = {key for key, state in states.items() if state.paused}, CatchupPolicy(wanted=False)
+        entries = [replace(entry, catchup=opt_out) if entry.key in paused else entry for entry in entries]
+        decisions = self._decide(history, entries, records, now)
+        for decision in decisions:
+            self._carry_out(history, decision)
+        history.compact()
+        if count := sum(decision.rule is Rule.CATCH_UP for decision in decisions):
+            self._shared.log.log(Level.NOTICE, catchup.scheduled_message(count))
+        return decisions
+
+    def reload(self, entries: list[Entry], retimed: Container[str], now: float) -> None:
+        """A reload catches nothing up: what is new to the daemon is handled as of now."""
+        was_on, history = bool(self.history), self._follow_config()
+        if not history:
+            return
+        for entry in entries:
+            if entry.key in retimed or not was_on:
+                decision = catchup.decide(entry, history.get(entry.key), now, now)
+                if decision.is_new_baseline:
+                    self._carry_out(history, decision)
+                elif decision.is_behind:
+                    history.baseline(entry, decision.latest)
+
+    def has_run(self, key: str, due: float) -> bool:
+        """Whether the task store knows of this occurrence. It can, if the clock has been set back."""
+        try:
+            return self._shared.store.has_occurrence(key, due)
+        except Unavailable:
+            return False
+
+    def write(self, entry: Entry, mark: Mark) -> None:
+        if not (history := self.history):
+            return
+        self._has_news = True
+        if mark.started is None:
+            history.baseline(entry, mark.due, mark.status, through=mark.handled_through)
+        elif mark.finished is None:
+            history.mark_started(entry, mark.due, mark.catchup, mark.started, through=mark.handled_through)
+        else:
+            # A reload may have moved the record on during the run.
+            through = max(mark.handled_through, (history.get(entry.key) or {}).get("handled_through", 0))
+            history.mark_started(entry, mark.due, mark.catchup, mark.started, through=through)
+            history.mark_finished(entry, mark.status, mark.exit_code, mark.finished)
+
+    def flush(self) -> None:
+        if self._file and (self._has_news or not self._retry_timer.is_set):
+            self._has_news = False
+            if not self._file.flush():
+                self._retry_timer.set(_RETRY_SECONDS)
+
+    def close(self) -> None:
+        self._held.close()
+        self.history = self._file = None
+
+    def _follow_config(self) -> History | None:
+        """With catch-up off it empties the history, so that turning it on again runs nothing."""
+        config, log = self._shared.config, self._shared.log
+        if not self._file and (config.catchup or os.path.exists(config.history_file)):
+            self._file = History.open(config.history_file, log, write=True)
+            if self._file:
+                self._held.enter_context(self._file)
+                self._held.enter_context(self._file.batch())
+        if config.catchup and not self._file:
+            log.log(Level.ERROR, catchup.DISABLED_MESSAGE)
+        if self._file and not config.catchup and self._file.clear():
+            log.log(Level.NOTICE, "Emptying the schedule history, since catch-up is off")
+        self.history = self._file if config.catchup else None
+        return self.history
+
+    def _keys_in_doubt(self, records: Mapping[str, Record]) -> set[str]:
+        """A schedule that may have been left out for a mistake in its file keeps its history."""
+        config = self._shared.config
+        unnamed = [problem for problem in config.problems if problem.key is None]
+        if any(problem.app == MAIN_APP and problem.file != config.file for problem in unnamed):
+            return set(records)  # conf.d itself could not be read.
+        apps = {None, *(problem.app for problem in unnamed)}
+        keys = {key for key in records if record.app_of(key, records[key]) in apps} if unnamed else set()
+        return keys | {problem.key for problem in config.problems if problem.key}
+
+    def _decide(
+        self, history: History, entries: list[Entry], records: dict[str, Record], now: float
+    ) -> list[Decision]:
+        config = self._shared.config
+        decisions = catchup.decide_all(entries, records, now, config.boot_delay, config.stagger)
+        # A clock that went back made a new baseline, which has forgotten what ran after it.
+        forgotten = [
+            (each.entry, each.due)
+            for each in decisions
+            if each.rule is Rule.CATCH_UP
+            and not each.was_interrupted
+            and self.has_run(each.entry.key, each.due)
+        ]
+        for entry, due in forgotten:
+            history.baseline(entry, due)
+            records[entry.key] = record.handled(entry, due, record.BASELINE)
+        return self._decide(history, entries, records, now) if forgotten else decisions
+
+    def _carry_out(self, history: History, decision: Decision) -> None:
+        log = self._shared.log
+        if decision.rule is not Rule.NO_HISTORY or log.level <= Level.DEBUG:
+            for level, message in decision.messages:
+                log.log(level, message, fields_for(decision.entry.tag, decision.entry.app))
+        if status := decision.write:
+            history.baseline(decision.entry, decision.due, status, through=decision.latest)
+
+
+def _is_ahead(mark: Mark, written: Record, entry: Entry, now: float) -> bool:
+    """Whether the task store knows more of an execution than could be written to the history."""
+    is_same = all(entry.when.is_written(text, written["timezone"]) for text in (mark.when, written["when"]))
+    if not is_same or mark.handled_through > now:
+        return False
+    has_since_ended = written["status"] in record.INTERRUPTED and mark.status != record.RUNNING
+    known, on_file = (mark.handled_through, mark.due), (written["handled_through"], written["due"])
+    return known > on_file or (known == on_file and has_since_ended)

@@ -1,0 +1,1 @@
+"""The one queue. It has no sockets and no processes."""

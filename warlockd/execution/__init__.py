@@ -1,0 +1,1 @@
+"""The daemon's end of fork servers, runners, runs and their output."""

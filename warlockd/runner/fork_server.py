@@ -1,0 +1,191 @@
+"""A template: an app's interpreter, as the app's user, forking runners and reporting their exits.
+
+Descriptor 3 is its channel to the daemon, and descriptor 4 a file that holds its setup.
+"""
+
+import sys
+
+_STARTING_MODULES = set(sys.modules)
+
+import _signal  # type: ignore[import-not-found]
+import _socket
+import gc
+import json
+import os
+import resource
+import select
+import time
+
+from . import environment, orphans, shutdown, staleness
+from .context import _text
+from .libc import memory_file
+from .runner import Runner
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, NoReturn
+
+_CHANNEL, _SETUP = 3, 4
+_OWN_MODULES = {name for name in set(sys.modules) - _STARTING_MODULES if not name.startswith("_")}
+
+
+def main(script: str) -> None:
+    with open(_SETUP, "rb") as file:
+        file.seek(0)
+        setup = json.load(file)
+    os.set_inheritable(_CHANNEL, False)
+    orphans.adopt_orphans()
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    try:
+        _prepare(script, setup)
+    except environment.CannotStart as error:
+        sys.exit(str(error))
+    Template(setup).serve()
+
+
+def _prepare(script: str, setup: "dict[str, Any]") -> None:
+    began, stamps = time.time_ns(), setup["stamps"]
+    if env_file := setup.pop("env_file", None):
+        # Variables such as PYTHONPATH and LD_LIBRARY_PATH count only as a program starts.
+        stamps[env_file] = staleness.stamp(env_file)
+        _start_over(
+            script, setup, {**os.environ, **environment.read_env_file(env_file), **setup["overrides"]}
+        )
+    variables = dict(os.environ)
+    stamps.update(staleness.stamp_interpreter())
+    stamps[setup["directory"]] = staleness.stamp_identity(setup["directory"])
+    environment.enter(setup, _OWN_MODULES)
+    if setup["by_value"]:
+        import cloudpickle  # noqa: F401
+    if setup["preload"] and not setup.get("refusal"):
+        from .preload import appended_files, preload
+
+        files, setup["refusal"] = preload(setup["preload"])
+        stamps.update(staleness.stamp_sources(files, began))
+        if setup["refusal"]:
+            orphans.end_descendants()
+            _start_over(script, setup, variables)
+        stamps.update({log: staleness.stamp_identity(log) for log in appended_files()})
+    for folder, finder in list(sys.path_importer_cache.items()):
+        if finder is None:
+            del sys.path_importer_cache[folder]  # It may exist by the time of a run.
+
+
+def _start_over(script: str, setup: "dict[str, Any]", variables: dict[str, str]) -> "NoReturn":
+    os.closerange(_SETUP, max(map(int, os.listdir("/proc/self/fd"))) + 1)
+    with open(memory_file(inheritable=True), "w", closefd=False) as file:
+        json.dump(setup, file)
+    os.set_inheritable(_CHANNEL, True)
+    os.execve(sys.executable, [sys.executable, script], variables)
+
+
+def _wait() -> "tuple[int, int, resource.struct_rusage]":
+    """`wait4` imports `resource` at each call, and the app may have its own module of that name."""
+    apps = sys.modules.pop("resource", None)
+    sys.modules["resource"] = resource
+    try:
+        return os.wait4(-1, os.WNOHANG)
+    finally:
+        del sys.modules["resource"]
+        if apps:
+            sys.modules["resource"] = apps
+
+
+class Template:
+    def __init__(self, setup: "dict[str, Any]") -> None:
+        self._setup = setup
+        self._pid = os.getpid()
+        self._channel = _socket.socket(fileno=_CHANNEL)
+        self._runners: set[int] = set()
+        self._sweeps: list[int] = []
+        self._swept: set[int] = set()
+        files = shutdown.open_files(gc.get_objects())
+        shutdown.flush(files)  # Or every run would write its own copy of what they hold.
+        self._runner = Runner(setup, files)
+        self._wake_up = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._apps_handler = _signal.signal(_signal.SIGCHLD, lambda *_: None)
+        _signal.set_wakeup_fd(self._wake_up[1], warn_on_full_buffer=False)
+
+    def serve(self) -> "NoReturn":
+        # From here on we outlive the daemon just long enough to end its runs, even if one has stopped us.
+        orphans.on_parent_death(_signal.SIGCONT)
+        gc.collect()
+        gc.freeze()
+        poll = select.poll()
+        poll.register(_CHANNEL, select.POLLIN)
+        poll.register(self._wake_up[0], select.POLLIN)
+        try:
+            self._tell({"op": "ready", "refusal": _text(self._setup.get("refusal") or "")[:1000]})
+            while True:
+                for fd, _ in poll.poll():
+                    if fd == _CHANNEL:
+                        self._obey()
+                    else:
+                        self._reap()
+        except (EOFError, ConnectionError):
+            orphans.end_descendants()
+            os._exit(0)
+
+    def _obey(self) -> None:
+        order, enclosures, _, _ = self._channel.recvmsg(64, _socket.CMSG_SPACE(8), _socket.MSG_CMSG_CLOEXEC)
+        if not order:
+            raise EOFError
+        if order == b"fork":
+            self._fork([fd for _, _, fds in enclosures for fd in memoryview(fds).cast("i")])
+        else:
+            self._sweeps.append(int(order.removeprefix(b"sweep ")))
+            self._sweep()
+
+    def _fork(self, fds: list[int]) -> None:
+        try:
+            channel, output = fds
+            pid = os.fork()
+        except (OSError, ValueError) as error:
+            self._tell({"op": "unforked", "reason": getattr(error, "strerror", "Too many open files")})
+        else:
+            if pid == 0:
+                self._let_go()
+                self._runner.live(channel, output, self._pid)
+            self._runners.add(pid)
+            self._channel.send(b'{"op":"forked","pid":%d}' % pid)
+        for fd in fds:
+            os.close(fd)
+
+    def _let_go(self) -> None:
+        """In a new runner: drops all that is the template's."""
+        _signal.set_wakeup_fd(-1)
+        _signal.signal(_signal.SIGCHLD, self._apps_handler)
+        os.close(self._channel.detach())
+        os.close(self._wake_up[0])
+        os.close(self._wake_up[1])
+
+    def _reap(self) -> None:
+        os.read(self._wake_up[0], 4096)
+        while True:
+            try:
+                pid, status, usage = _wait()
+            except ChildProcessError:
+                break
+            if not pid:
+                break
+            if pid in self._runners:
+                self._runners.remove(pid)
+                self._channel.send(
+                    b'{"op":"exited","pid":%d,"code":%d,"cpu":%f,"memory":%d}'
+                    % (pid, os.waitstatus_to_exitcode(status), usage[0] + usage[1], usage.ru_maxrss * 1024)
+                )
+        if self._sweeps:
+            self._sweep()
+
+    def _sweep(self) -> None:
+        """Kills what ended runs left behind. A live runner keeps its own orphans, so these are not its."""
+        killed = orphans.kill_children(spared=self._runners)
+        self._swept.update(pid for pid, alive in killed.items() if alive)
+        if not killed:
+            for pid in self._sweeps:
+                self._tell({"op": "swept", "pid": pid, "count": len(self._swept)})
+                self._swept.clear()
+            self._sweeps.clear()
+
+    def _tell(self, message: dict[str, object]) -> None:
+        self._channel.send(json.dumps(message).encode())
