@@ -162,7 +162,7 @@ def drain(store):
     ran, catalogue = [], Catalogue(store.database)
     for _ in range(3):
         with contextlib.suppress(Unavailable):
-            store.schedule_states(), store.left_in_hand(), catalogue.page(Selection(), 50, None)
+            store.schedule_states(), store.orphaned_tasks(), catalogue.page(Selection(), 50, None)
             for lane, _ in list(store.lanes()):
                 while task := store.first_in(lane):
                     work = store.claim(replace(task, status=Status.RUNNING, start_at=None))
@@ -268,7 +268,7 @@ def test_what_waits_for_the_disk_is_bounded_and_never_at_the_cost_of_a_submitted
                 store.finish(task_id, output="x" * 2**20)
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-        store.settle()
+        store.flush()
         assert store.get(submitted).status == "complete"
         assert sum(store.get(each).status == "complete" for each in occurrences) == 32
 

@@ -12,7 +12,7 @@ from msgspec import Raw
 from tests.support.waiting import PATIENCE
 from warlockd.model import Status
 from warlockd.protocol import new_ids, use_address
-from warlockd.store.records import Change, Kind, Run, Submission, Task, Work
+from warlockd.store.records import Change, Kind, Payload, Run, Submission, Task
 from warlockd.store.sqlite.tasks import TaskStore
 
 
@@ -26,7 +26,9 @@ class Store(TaskStore):
         ids = new_ids(count)
         common = {"kind": Kind.TASK, "owner": 0, "app": "", "action": "jobs:nothing", "start_at": 10.0}
         task = Task(**{"id": ids[0], "submitted": 1.0, "due": 10.0, "changed": 1.0, **common, **fields})
-        self.submit(Submission(task, Work({"name": "jobs:nothing"}, Raw(params)), ids, [Raw(params)] * count))
+        self.submit(
+            Submission(task, Payload({"name": "jobs:nothing"}, Raw(params)), ids, [Raw(params)] * count)
+        )
         return ids
 
     def finish(self, task_id, at=20.0, status=Status.COMPLETE, **fields):

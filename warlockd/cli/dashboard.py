@@ -14,9 +14,9 @@ from warlockd.client.blocking import Client
 from warlockd.client.results import Json, Task
 from warlockd.model import Status
 
-_MOST_RUNNING = 50
-_MOST_FAILED = 15
-_MOST_POOLS = 6
+_MAX_RUNNING = 50
+_MAX_FAILED = 15
+_MAX_POOLS = 6
 _WIDEST_GAUGE = 32
 _COLUMNS = [Column("", right=True), Column("", 14), Column("", spare=2), Column("", 12, spare=1)]
 _RULER: list[Cell | Line] = ["59m 59s ago", "", "", ""]
@@ -31,9 +31,9 @@ class Snapshot(NamedTuple):
     @classmethod
     def take(cls, client: Client) -> "Snapshot":
         # An interval stays pending when it fails, and so does a task that is to be retried.
-        failed = client.tasks(status=FAILED, limit=_MOST_FAILED)
-        failed += [task for task in client.tasks(status=Status.PENDING, limit=_MOST_FAILED) if task.error]
-        running = client.tasks(status=Status.RUNNING, limit=_MOST_RUNNING)
+        failed = client.tasks(status=FAILED, limit=_MAX_FAILED)
+        failed += [task for task in client.tasks(status=Status.PENDING, limit=_MAX_FAILED) if task.error]
+        running = client.tasks(status=Status.RUNNING, limit=_MAX_RUNNING)
         return cls(client.status(), running[::-1], sorted(failed, key=_failed_at, reverse=True))
 
 
@@ -88,7 +88,7 @@ def _health(report: Json) -> Line:
 
 def _gauges(report: Json, width: int) -> list[Line]:
     full, empty = list(display.drawable("■·", "#."))
-    pools = pools_in(report)[:_MOST_POOLS]
+    pools = pools_in(report)[:_MAX_POOLS]
     cells = max(min(_WIDEST_GAUGE, width - 30), 4)
     rows: list[list[Cell | Line]] = []
     for name, pool in pools:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 PIPE_WIDTH = 100
 """For drawings, which need some width even where nothing has to fit."""
 
-_MOST_ROWS_WRAPPED = 500  # rich takes over a millisecond to lay out a row.
+_MAX_ROWS_WRAPPED = 500  # rich takes over a millisecond to lay out a row.
 GAP = "  "
 _STATUS_STYLES = {
     "complete": "green",
@@ -87,7 +87,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]], right: 
     aligned_right = [heading in right for heading in headings] or [False] * len(cells[0])
     if headings:
         cells.insert(0, [Styled(heading, "bold") for heading in headings])
-    if sys.stdout.isatty() and len(cells) <= _MOST_ROWS_WRAPPED:
+    if sys.stdout.isatty() and len(cells) <= _MAX_ROWS_WRAPPED:
         _print_wrapped(cells, aligned_right)
         return
     widths = [max(text_width(cell.text) for cell in column) for column in zip(*cells, strict=True)]

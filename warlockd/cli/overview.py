@@ -15,7 +15,7 @@ from warlockd.model import Status
 from warlockd.schedule.words import count
 
 _WORRYING_WAIT = 60
-_MOST_PROBLEMS = 10
+_MAX_PROBLEMS = 10
 _RESULTS_DRAWN = 12
 
 
@@ -75,7 +75,7 @@ def _print_problems(problems: list[str]) -> None:
     if problems:
         display.print_line()
         display.print_line(Styled("Refused config", "bold"), Styled(" (warlockd check lists it all)", "dim"))
-    for problem in problems[:_MOST_PROBLEMS]:
+    for problem in problems[:_MAX_PROBLEMS]:
         display.print_line(f"  {problem}")
 
 

@@ -26,7 +26,7 @@ _STEPS = (
 )
 _LABEL_ROOM = 9
 _WIDEST = 144
-_MOST_COUNTED = 2000
+_MAX_COUNTED = 2000
 
 
 class Scale:
@@ -69,8 +69,8 @@ def draw(plan: Plan, outlooks: Sequence[Outlook], timezone: str) -> None:
 
 def count_up(items: Iterator[object]) -> str:
     """How many there are, without walking through millions."""
-    number = sum(1 for _ in itertools.islice(items, _MOST_COUNTED + 1))
-    return f"{number:,}" if number <= _MOST_COUNTED else f"{_MOST_COUNTED:,}+"
+    number = sum(1 for _ in itertools.islice(items, _MAX_COUNTED + 1))
+    return f"{number:,}" if number <= _MAX_COUNTED else f"{_MAX_COUNTED:,}+"
 
 
 def _total(plan: Plan, outlook: Outlook) -> str:

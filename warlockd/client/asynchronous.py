@@ -15,7 +15,7 @@ from warlockd.client.wire import Call, Errand, Feed, Link, Steps
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_MOST_UNREAD = 1000
+_MAX_UNREAD = 1000
 
 
 async def _drive(steps: Steps[T]) -> T:
@@ -47,7 +47,7 @@ class _Connection(Connection):
 
     async def receive(self, ref: int, timeout: float | None) -> Json | None:
         inbox = self._inboxes[ref]
-        if self.is_open and inbox.qsize() == _MOST_UNREAD // 2:
+        if self.is_open and inbox.qsize() == _MAX_UNREAD // 2:
             self._loop.add_reader(self._socket.fileno(), self._route)
         try:
             async with asyncio.timeout(timeout):
@@ -98,7 +98,7 @@ class _Connection(Connection):
                 self.close(answer)
             elif inbox := self._inboxes.get(answer["ref"]):
                 inbox.put_nowait(answer)
-                if inbox.qsize() >= _MOST_UNREAD and self.is_open:  # Only a stream gets this far behind.
+                if inbox.qsize() >= _MAX_UNREAD and self.is_open:  # Only a stream gets this far behind.
                     self._loop.remove_reader(self._socket.fileno())
 
 

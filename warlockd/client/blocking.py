@@ -18,7 +18,7 @@ from warlockd.client.wire import Errand, Feed, Link, Steps
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_MOST_IDLE = 8
+_MAX_IDLE = 8
 _LONGEST_POLL = 86400.0
 
 
@@ -97,7 +97,7 @@ class _Pool(Link):
         return _Connection(path, self)
 
     def keep(self, connection: _Connection) -> None:
-        if len(self._idle) < _MOST_IDLE:
+        if len(self._idle) < _MAX_IDLE:
             self._idle.append(connection)
 
     def close(self) -> None:

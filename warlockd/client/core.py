@@ -17,7 +17,7 @@ from warlockd.protocol import new_ids
 
 Duration = float | timedelta
 
-_MOST_REMEMBERED = 2**20
+_MAX_REMEMBERED = 2**20
 
 
 class Options(TypedDict, total=False):
@@ -227,7 +227,7 @@ def follow(task_id: str) -> Feed[str]:
         text: str = item["output"]
         if is_first:  # After a reconnection the daemon starts again, from the beginning of the latest run.
             text = "" if seen.getvalue().endswith(text) else text.removeprefix(seen.getvalue())
-        if seen.tell() < _MOST_REMEMBERED:
+        if seen.tell() < _MAX_REMEMBERED:
             seen.write(text)
         return text or None
 

@@ -25,7 +25,7 @@ Steps = Generator[float | Callable[[], Any], Any, T]
 ANSWER_SECONDS = 120.0
 """How long a daemon that has accepted a request may stay silent. It outlasts the service's watchdog."""
 
-_MOST_LOSSES = 3
+_MAX_LOSSES = 3
 _PAGE = 100
 _TOO_DEEP = f"the arguments are nested deeper than the limit of {MAX_DEPTH}"
 _refs = itertools.count(1)
@@ -162,7 +162,7 @@ class Call(Errand[T]):
         return ANSWER_SECONDS
 
     def _pause_after_loss(self) -> float:
-        if not self._repeatable or self._losses > _MOST_LOSSES:
+        if not self._repeatable or self._losses > _MAX_LOSSES:
             raise self._unanswered(Unavailable("the daemon hung up without an answer: see its log"))
         return 0.01 * (self._losses - 1)
 
@@ -190,7 +190,7 @@ class Wait(Call[T]):
     def _pause_after_loss(self) -> float:
         if self._deadline is not None:
             self._fields["timeout"] = max(0, self._deadline - time.monotonic())
-            if not self._fields["timeout"] and self._losses > _MOST_LOSSES:
+            if not self._fields["timeout"] and self._losses > _MAX_LOSSES:
                 raise self._timed_out()
         return min(0.01 * (self._losses - 1), 0.5)
 

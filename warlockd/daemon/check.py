@@ -9,7 +9,7 @@ import msgspec
 from warlockd.config.resolve import find_obstacles
 from warlockd.config.resolved import App, Config, Problem
 from warlockd.daemon.access import ROOT, Access
-from warlockd.daemon.run_specs import draw_up, encode_action
+from warlockd.daemon.run_specs import build_run_spec, encode_action
 from warlockd.errors import PermissionDenied
 from warlockd.execution.executor import Executor
 from warlockd.execution.outcome import Outcome
@@ -18,7 +18,7 @@ from warlockd.host.clock import Clock
 from warlockd.host.log import Log
 from warlockd.host.loop import Loop
 from warlockd.model import Action, Command, Level, Status
-from warlockd.store.records import Kind, Task, Work
+from warlockd.store.records import Kind, Payload, Task
 
 _TIMEOUT = 60
 
@@ -71,7 +71,7 @@ class Checker:
                 self._check_app(app, persona, actions)
         self.problems = list(dict.fromkeys(self.problems))
         self._executor.retire_all()
-        self._executor.tend()
+        self._executor.reconcile()
         while self._executor.has_processes:
             self._loop.turn()
 
@@ -99,14 +99,14 @@ class Checker:
         user, env = persona
         task = Task("0" * 20, Kind.MANUAL, self._access.uid_of(user), app.name, "check", 0, 0, 0, attempts=1)
         params = msgspec.Raw(msgspec.json.encode([encode_action(action) for action in actions]))
-        work = Work({"find_only": True}, params, env=dict(env), timeout=_TIMEOUT)
-        order = draw_up(task, work, self._config, self._access)._replace(
+        work = Payload({"find_only": True}, params, env=dict(env), timeout=_TIMEOUT)
+        order = build_run_spec(task, work, self._config, self._access)._replace(
             timeout_setting="it hangs in an import"
         )
         probe = _Probe(Output(self._loop, self._log, "check", {}))
         self._executor.start(order, probe)
         while not probe.outcome:
-            self._executor.tend()
+            self._executor.reconcile()
             self._loop.turn()
         return probe.outcome
 

@@ -12,9 +12,9 @@ from warlockd.daemon import locks
 from warlockd.daemon.access import Access
 from warlockd.daemon.api import requests
 from warlockd.daemon.api.connection import Exchange
-from warlockd.daemon.api.schedules import ScheduleDesk
+from warlockd.daemon.api.schedules import ScheduleApi
 from warlockd.daemon.api.server import Handlers, Server
-from warlockd.daemon.api.tasks import TaskDesk
+from warlockd.daemon.api.tasks import TaskApi
 from warlockd.daemon.events import Events
 from warlockd.daemon.health import Health
 from warlockd.daemon.queue import Queue
@@ -118,8 +118,8 @@ class Daemon:
         self._queue = Queue(shared, self._supervisor, backlog)
         self._scheduler = Scheduler(shared, self._supervisor)
         self._retention = Retention(shared)
-        schedules = ScheduleDesk(shared, self._scheduler)
-        tasks = TaskDesk(shared, self._queue, self._scheduler, schedules)
+        schedules = ScheduleApi(shared, self._scheduler)
+        tasks = TaskApi(shared, self._queue, self._scheduler, schedules)
         health = Health(shared, self._queue, backlog, self._scheduler, schedules)
         self._manager = ServiceManager(self.loop, health.line)
         [instance] = new_ids(1)  # Tells one start from the next, where a restart keeps the pid.
@@ -161,7 +161,7 @@ class Daemon:
             self._sync,
             self._supervisor.launch,
             self._server.flush,
-            self._tend,
+            self._reconcile,
             self._retention.notice_growth,
             self._log.flush,
         ]
@@ -174,10 +174,10 @@ class Daemon:
             self._log.log(Level.ERROR, f"Cannot sync: {error}")
             self._server.retract()
 
-    def _tend(self) -> None:
+    def _reconcile(self) -> None:
         if self._supervisor.is_stopping and not self._supervisor.running:
             self._executor.retire_all()
-        self._executor.tend()
+        self._executor.reconcile()
 
     def _reload(self) -> dict[str, object]:
         self._server.restore_socket()

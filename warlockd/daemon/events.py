@@ -29,7 +29,7 @@ class Events:
     def __init__(self) -> None:
         self.subscribers: dict[Callable[[Event], object], int] = {}
         self._subscriptions: Counter[int] = Counter()
-        self.onlookers: dict[Callable[[int | None], object], None] = {}
+        self.change_listeners: dict[Callable[[int | None], object], None] = {}
         self._watchers: dict[str, dict[Watcher, None]] = {}
 
     def check_room(self, uid: int) -> None:
@@ -49,8 +49,8 @@ class Events:
 
     def touch(self, owner: int | None = None) -> None:
         """Something of one user's, or of everyone's, has changed in a way that no event tells of."""
-        for onlooker in self.onlookers:
-            onlooker(owner)
+        for listener in self.change_listeners:
+            listener(owner)
 
     def watch(self, task_id: str, watcher: Watcher) -> None:
         self._watchers.setdefault(task_id, {})[watcher] = None

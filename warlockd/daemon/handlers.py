@@ -8,7 +8,7 @@ from warlockd.daemon.shared import Shared
 from warlockd.daemon.slots import HANDLER_QUEUE
 from warlockd.model import Command
 from warlockd.protocol import new_ids
-from warlockd.store.records import Change, Kind, Run, Task, Work
+from warlockd.store.records import Change, Kind, Payload, Run, Task
 
 
 def call_for(shared: Shared, task: Task, run: Run) -> Change | None:
@@ -31,7 +31,7 @@ def call_for(shared: Shared, task: Task, run: Run) -> Change | None:
         "error": run.error if may_read else None,
         "output": run.output if may_read else None,
     }
-    work = Work(encode_action(app.error_handler))
+    work = Payload(encode_action(app.error_handler))
     if isinstance(app.error_handler, Command):
         work.action["stdin"] = msgspec.json.encode(failure).decode() + "\n"
     else:

@@ -9,7 +9,7 @@ from operator import itemgetter
 from warlockd import __version__
 from warlockd.daemon.access import Caller
 from warlockd.daemon.api.connection import Exchange
-from warlockd.daemon.api.schedules import ScheduleDesk
+from warlockd.daemon.api.schedules import ScheduleApi
 from warlockd.daemon.api.server import LATER
 from warlockd.daemon.api.streams import SlowAnswer
 from warlockd.daemon.api.views import View, schedule_view
@@ -23,25 +23,25 @@ from warlockd.model import Status
 from warlockd.store.records import Selection, Task, Total
 from warlockd.store.sqlite.catalogue import Catalogue
 
-MOST_COUNTED = 1000
+MAX_COUNTED = 1000
 """A backlog is counted up to this many. Beyond that, the age of its oldest task says more."""
 
-_MOST_LANES = 50
-_MOST_FAILING = 20
-_MOST_UPCOMING = 10
+_MAX_LANES = 50
+_MAX_FAILING = 20
+_MAX_UPCOMING = 10
 _SCHEDULES_PER_STEP = 250
 
 
 class Health:
     def __init__(
-        self, shared: Shared, queue: Queue, backlog: Backlog, scheduler: Scheduler, desk: ScheduleDesk
+        self, shared: Shared, queue: Queue, backlog: Backlog, scheduler: Scheduler, schedule_api: ScheduleApi
     ) -> None:
         self._shared = shared
         self._queue = queue
         self._backlog = backlog
         self._scheduler = scheduler
         self._supervisor = scheduler.supervisor
-        self._desk = desk
+        self._schedule_api = schedule_api
         self._started = shared.now()
 
     def line(self) -> str:
@@ -62,7 +62,7 @@ class Health:
     def _report(self, caller: Caller) -> Generator[None, None, View]:
         schedules = yield from self._survey_schedules(caller)
         shared, config, slots = self._shared, self._shared.config, self._supervisor.slots
-        problems = self._desk.problems_for(caller)
+        problems = self._schedule_api.problems_for(caller)
         counts: Counter[Status] = Counter()
         for total in self._totals(caller.scope):
             counts[total.status] += total.tasks
@@ -89,7 +89,7 @@ class Health:
             "tasks": {status: counts[status] for status in Status},
             **self._survey_backlog(caller),
             **schedules,
-            **self._supervisor.tally.summary(caller.scope),
+            **self._supervisor.metrics.summary(caller.scope),
         }
 
     def _survey_schedules(self, caller: Caller) -> Generator[None, None, View]:
@@ -100,7 +100,9 @@ class Health:
         for first in range(0, len(schedules), _SCHEDULES_PER_STEP):
             if first:
                 yield
-            for schedule in self._desk.visible(caller, schedules[first : first + _SCHEDULES_PER_STEP]):
+            for schedule in self._schedule_api.visible(
+                caller, schedules[first : first + _SCHEDULES_PER_STEP]
+            ):
                 state = schedule.state
                 total += 1
                 if state.recent and state.recent[-1].status.is_failure:
@@ -109,10 +111,10 @@ class Health:
                     paused += 1
                 elif start := schedule.next_start:
                     coming.append((start, schedule))
-            coming = heapq.nsmallest(_MOST_UPCOMING, coming, key=itemgetter(0))
+            coming = heapq.nsmallest(_MAX_UPCOMING, coming, key=itemgetter(0))
         return {
             "schedules": {"total": total, "paused": paused, "failing": len(failing)},
-            "failing": [schedule_view(schedule) for schedule in failing[:_MOST_FAILING]],
+            "failing": [schedule_view(schedule) for schedule in failing[:_MAX_FAILING]],
             "upcoming": [schedule_view(schedule) for _, schedule in coming],
         }
 
@@ -120,15 +122,15 @@ class Health:
         """What is due and waiting for a slot, and the first task of a lane that has nothing due."""
         store, now = self._shared.store, self._shared.now()
         heads = ((time, lane) for lane, time in self._backlog.heads.items() if caller.may_see(lane.owner))
-        earliest = heapq.nsmallest(_MOST_LANES + 1, heads)
+        earliest = heapq.nsmallest(_MAX_LANES + 1, heads)
         count, oldest = 0, now
         coming: list[tuple[float, Task]] = []
-        for _, lane in earliest[:_MOST_LANES]:
+        for _, lane in earliest[:_MAX_LANES]:
             first = store.first_in(lane)
             if first and first.start_at is not None and first.start_at > now:
                 coming.append((first.start_at, first))
             elif first and first.start_at is not None:
-                count += store.count_due(lane, now, MOST_COUNTED - count)
+                count += store.count_due(lane, now, MAX_COUNTED - count)
                 oldest = min(oldest, max(first.start_at, first.changed))
         executions = self._scheduler.executions.values()
         waiting = [each for each in executions if each.is_lined_up and caller.may_see(each.task.owner)]
@@ -137,7 +139,7 @@ class Health:
         return {
             "backlog": {
                 "tasks": count,
-                "more": count >= MOST_COUNTED or any(time <= now for time, _ in earliest[_MOST_LANES:]),
+                "more": count >= MAX_COUNTED or any(time <= now for time, _ in earliest[_MAX_LANES:]),
                 "schedules": len(waiting),
                 "seconds": now - oldest,
             },

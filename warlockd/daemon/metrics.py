@@ -16,7 +16,7 @@ class _Counts:
     total_delay: float = 0
 
 
-class Tally:
+class Metrics:
     def __init__(self) -> None:
         self._by_owner: defaultdict[int, _Counts] = defaultdict(_Counts)
 

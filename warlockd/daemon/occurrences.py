@@ -5,7 +5,7 @@ import msgspec
 from warlockd.daemon.run_specs import encode_action
 from warlockd.daemon.shared import Shared
 from warlockd.schedule.entry import Entry
-from warlockd.store.records import Kind, Task, Work
+from warlockd.store.records import Kind, Payload, Task
 
 
 def owner_of(shared: Shared, entry: Entry) -> int:
@@ -14,7 +14,9 @@ def owner_of(shared: Shared, entry: Entry) -> int:
     return shared.access.uid_of(entry.user or app.user)
 
 
-def draft(shared: Shared, entry: Entry, key: str, task_id: str, kind: Kind, due: float) -> tuple[Task, Work]:
+def draft(
+    shared: Shared, entry: Entry, key: str, task_id: str, kind: Kind, due: float
+) -> tuple[Task, Payload]:
     now = shared.now()
     task = Task(
         id=task_id,
@@ -29,7 +31,7 @@ def draft(shared: Shared, entry: Entry, key: str, task_id: str, kind: Kind, due:
         queue=entry.queue or "",
         series=key,
     )
-    work = Work(
+    work = Payload(
         encode_action(entry.action),
         msgspec.Raw(msgspec.json.encode(entry.params)),
         env=dict(entry.env),

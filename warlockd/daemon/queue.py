@@ -16,7 +16,7 @@ from warlockd.errors import DuplicateTag, Unavailable
 from warlockd.execution.fork_server import GRACE
 from warlockd.host.loop import Timer, WallTimer
 from warlockd.model import Level, Status
-from warlockd.store.records import Change, Selection, Submission, Task, Work
+from warlockd.store.records import Change, Payload, Selection, Submission, Task
 from warlockd.store.sqlite.catalogue import Catalogue
 
 _RETRY_SECONDS = 1.0
@@ -48,7 +48,7 @@ class Queue:
     def recover(self) -> None:
         """Takes over from the last daemon, which may have died, or lived by a clock that was ahead."""
         latest, _ = Catalogue(self._store.database).page(Selection(status=(Status.PENDING,)), 1, None)
-        cut_off = self._store.left_in_hand()
+        cut_off = self._store.orphaned_tasks()
         ahead = max((task.changed - self._shared.now() for task in latest + cut_off), default=0)
         if ahead >= _SMALLEST_SHIFT:
             cut_off = [lifecycle.shifted(task, -ahead) for task in cut_off]
@@ -103,7 +103,7 @@ class Queue:
         if self._pause.is_set:
             return
         try:
-            self._store.settle()
+            self._store.flush()
             if self._held:
                 self._release_held()
             if not self._supervisor.is_stopping:
@@ -125,7 +125,7 @@ class Queue:
                 self._hold(pending, predecessor, now)
                 continue
             task = lifecycle.begun(pending, now)
-            work = self._store.claim(task) or Work({})
+            work = self._store.claim(task) or Payload({})
             self._supervisor.admit(task, work, late=now - max(pending.start_at or now, pending.changed))
         self._alarm.set(self._backlog.next_time)
 
@@ -197,8 +197,8 @@ class Queue:
     def _load(self) -> None:
         if not self._is_recovered:
             # What was salvaged may be marked as running with no process to end it.
-            self._store.settle()
-            strays = (task for task in self._store.left_in_hand() if task.status is Status.RUNNING)
+            self._store.flush()
+            strays = (task for task in self._store.orphaned_tasks() if task.status is Status.RUNNING)
             self._supervisor.recover([task for task in strays if task.id not in self._supervisor.running])
             self._is_recovered = True
         while self._shifts:

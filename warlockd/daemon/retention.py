@@ -13,7 +13,7 @@ from warlockd.store.sqlite.catalogue import Catalogue
 MAX_FINISHED_SIZE = 2**30
 
 _FINISHED = Selection(status=tuple(status for status in Status if status.is_over))
-_MOST_PER_TURN = 100
+_MAX_PER_TURN = 100
 _BYTES_PER_TURN = 4 * 2**20
 _BYTES_BETWEEN_CHECKS = 2**20
 _LEAST_PAUSE = 0.1
@@ -54,7 +54,7 @@ class Retention:
         if excess <= 0:
             return False
         [(largest, _)] = sizes.most_common(1)
-        oldest = self._catalogue.oldest((total for total in totals if total.owner == largest), _MOST_PER_TURN)
+        oldest = self._catalogue.oldest((total for total in totals if total.owner == largest), _MAX_PER_TURN)
         self._catalogue.drop(oldest, min(excess, _BYTES_PER_TURN))
         return bool(oldest)
 
@@ -62,7 +62,7 @@ class Retention:
         keep, now = self._shared.config.keep, self._shared.now()
         first = self._catalogue.oldest(totals, 1)
         if first and first[0][0] + keep <= now:
-            oldest = self._catalogue.oldest(totals, _MOST_PER_TURN)
+            oldest = self._catalogue.oldest(totals, _MAX_PER_TURN)
             self._catalogue.drop([place for place in oldest if place[0] + keep <= now], _BYTES_PER_TURN)
             return True
         # A little late, so that one wake-up serves many tasks. One that ended by a clock that was ahead

@@ -3,7 +3,7 @@
 from warlockd.daemon.run_specs import qualified
 from warlockd.host.log import Log, fields_for
 from warlockd.model import Level, Status, format_duration, format_size, printable
-from warlockd.store.records import Kind, Run, Task, Work
+from warlockd.store.records import Kind, Payload, Run, Task
 
 _ENDINGS = {
     Status.COMPLETE: (Level.INFO, "complete"),
@@ -15,8 +15,8 @@ _ENDINGS = {
 _NOUNS = {Kind.TASK: "Task", Kind.INTERVAL: "Interval", Kind.HANDLER: "Error handler"}
 
 
-class Narrator:
-    def __init__(self, log: Log, task: Task, work: Work | None = None) -> None:
+class RunLog:
+    def __init__(self, log: Log, task: Task, work: Payload | None = None) -> None:
         name = qualified(task) or task.action
         if not task.tag and not task.kind.is_scheduled and (not work or "command" in work.action):
             name = next(iter(name.split()), "").partition("=")[0]  # The rest of a command is its arguments.

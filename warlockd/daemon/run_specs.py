@@ -5,9 +5,9 @@ from typing import Any
 from warlockd.config.resolved import App, Config
 from warlockd.daemon.access import Access
 from warlockd.errors import InvalidTask, PermissionDenied
-from warlockd.execution.specs import Habitat, Order
+from warlockd.execution.specs import ProcessSpec, RunSpec
 from warlockd.model import MAIN_APP, Action, Command, split_name
-from warlockd.store.records import Kind, Task, Work
+from warlockd.store.records import Kind, Payload, Task
 
 
 def encode_action(action: Action) -> dict[str, Any]:
@@ -23,7 +23,7 @@ def settings_for(task: Task, config: Config) -> App:
     return config.apps.get(task.app) or config.main
 
 
-def draw_up(task: Task, work: Work, config: Config, access: Access) -> Order:
+def build_run_spec(task: Task, work: Payload, config: Config, access: Access) -> RunSpec:
     """Raises WarlockdError if the task may not run, or has nowhere to."""
     if work.submitter:
         access.confirm(work.submitter)
@@ -43,7 +43,7 @@ def draw_up(task: Task, work: Work, config: Config, access: Access) -> Order:
     }
     # A program gets its variables as it is executed, so it needs no template of its own for them.
     early, late = ({}, work.env) if "command" in work.action else (work.env, {})
-    habitat = Habitat(
+    process_spec = ProcessSpec(
         app=task.app,
         account=account,
         starts_clean=config.system or account.uid != access.own_uid,
@@ -74,13 +74,13 @@ def draw_up(task: Task, work: Work, config: Config, access: Access) -> Order:
         "kwargs": work.kwargs,
     }
     if work.timeout is None:
-        return Order(habitat, job, app.timeout, "process.timeout")
-    return Order(
-        habitat, job, work.timeout, f"the {'schedule' if task.kind.is_scheduled else 'task'}'s timeout"
+        return RunSpec(process_spec, job, app.timeout, "process.timeout")
+    return RunSpec(
+        process_spec, job, work.timeout, f"the {'schedule' if task.kind.is_scheduled else 'task'}'s timeout"
     )
 
 
-def _limits(task: Task, work: Work, app: App) -> dict[str, int]:
+def _limits(task: Task, work: Payload, app: App) -> dict[str, int]:
     limits = {**app.rlimits, **work.rlimits}
     if not task.kind.is_scheduled:
         limits.update({name: min(most, limits[name]) for name, most in app.rlimits.items()})

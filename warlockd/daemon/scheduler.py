@@ -18,7 +18,7 @@ from warlockd.schedule import catchup
 from warlockd.schedule.entry import Entry
 from warlockd.store.records import ScheduleState, Task
 
-_MOST_PER_TURN = 256
+_MAX_PER_TURN = 256
 
 
 class Scheduler:
@@ -37,7 +37,7 @@ class Scheduler:
         self._cut_off: list[Task] = []
         """What the last daemon died with. Only until the queue has recovered can it be told apart."""
         with contextlib.suppress(Unavailable):
-            self._cut_off = shared.store.left_in_hand()
+            self._cut_off = shared.store.orphaned_tasks()
         shared.loop.step_listeners.append(self._follow_step)
 
     def start(self) -> None:
@@ -166,7 +166,7 @@ class Scheduler:
 
     def _fire(self) -> None:
         now = self.shared.now()
-        for _ in range(_MOST_PER_TURN):
+        for _ in range(_MAX_PER_TURN):
             if not self._timeline or self._timeline[0][0] > now:
                 break
             schedule = heapq.heappop(self._timeline)[2]

@@ -20,7 +20,7 @@ from warlockd.schedule.catchup import Decision, Rule
 from warlockd.schedule.entry import Entry
 from warlockd.schedule.progress import Progress
 from warlockd.schedule.zones import format_time
-from warlockd.store.records import Change, Kind, Mark, Result, Run, ScheduleState, Task, Work
+from warlockd.store.records import Change, Kind, Mark, Payload, Result, Run, ScheduleState, Task
 
 _RECENT_RESULTS = 20
 _LATE = 60
@@ -49,7 +49,7 @@ class Surroundings(Protocol):
 class Execution:
     """It lives in memory alone until it starts, so one that never does was simply missed."""
 
-    def __init__(self, schedule: "Schedule", task: Task, work: Work, ready_at: float) -> None:
+    def __init__(self, schedule: "Schedule", task: Task, work: Payload, ready_at: float) -> None:
         self.schedule = schedule
         self.task = task
         self.work = work
@@ -296,10 +296,10 @@ class Schedule:
         for execution in self._waiting_occurrences():
             self.cancel(execution)
 
-    def _draft(self, task_id: str, kind: Kind, due: float) -> tuple[Task, Work]:
+    def _draft(self, task_id: str, kind: Kind, due: float) -> tuple[Task, Payload]:
         return draft(self._home.shared, self.entry, self.state.key, task_id, kind, due)
 
-    def _add(self, task: Task, work: Work, ready_at: float) -> None:
+    def _add(self, task: Task, work: Payload, ready_at: float) -> None:
         execution = self._home.executions[task.id] = Execution(self, task, work, ready_at)
         self.executions += (execution,)
         self._line_up_waiting()

@@ -8,9 +8,9 @@ import msgspec
 
 from warlockd.daemon import handlers
 from warlockd.daemon.events import Event
-from warlockd.daemon.metrics import Tally
-from warlockd.daemon.run_log import Narrator
-from warlockd.daemon.run_specs import draw_up, qualified, settings_for
+from warlockd.daemon.metrics import Metrics
+from warlockd.daemon.run_log import RunLog
+from warlockd.daemon.run_specs import build_run_spec, qualified, settings_for
 from warlockd.daemon.shared import Shared
 from warlockd.daemon.slots import Slots
 from warlockd.engine import lifecycle
@@ -22,7 +22,7 @@ from warlockd.execution.output import Output
 from warlockd.execution.runs import LiveRun
 from warlockd.host.loop import Timer
 from warlockd.model import Level, Status
-from warlockd.store.records import Change, Run, ScheduleState, Task, Work
+from warlockd.store.records import Change, Payload, Run, ScheduleState, Task
 
 
 class Sponsor(Protocol):
@@ -35,7 +35,7 @@ class Running:
     """A task that holds a slot."""
 
     def __init__(
-        self, shared: Shared, task: Task, work: Work, on_end: "Callable[[Running, Outcome], None]"
+        self, shared: Shared, task: Task, work: Payload, on_end: "Callable[[Running, Outcome], None]"
     ) -> None:
         self.task = task
         self.work = work
@@ -46,19 +46,19 @@ class Running:
 
     # These two are made when they are first needed, which is after the runner has begun.
     @cached_property
-    def narrator(self) -> Narrator:
-        return Narrator(self._shared.log, self.task, self.work)
+    def run_log(self) -> RunLog:
+        return RunLog(self._shared.log, self.task, self.work)
 
     @cached_property
     def output(self) -> Output:
-        shared, narrator = self._shared, self.narrator
-        return Output(shared.loop, shared.log, narrator.speaker, narrator.fields, self._printed)
+        shared, run_log = self._shared, self.run_log
+        return Output(shared.loop, shared.log, run_log.speaker, run_log.fields, self._printed)
 
     def triggered(self, name: str, data: msgspec.Raw) -> None:
         self._shared.events.publish(Event(name, data, self.task.id, self.task.owner))
 
     def warn(self, message: str) -> None:
-        self.narrator.say(Level.WARN, message)
+        self.run_log.say(Level.WARN, message)
 
     def ended(self, outcome: Outcome) -> None:
         self._on_end(self, outcome)
@@ -72,14 +72,14 @@ class Supervisor:
     def __init__(self, shared: Shared, executor: Executor, backlog: Backlog) -> None:
         self.running: dict[str, Running] = {}
         self.slots = Slots(shared)
-        self.tally = Tally()
+        self.metrics = Metrics()
         self.is_stopping = False
         self._shared = shared
         self._executor = executor
         self._backlog = backlog
         self._admitted: list[Running] = []
 
-    def admit(self, task: Task, work: Work, late: float, sponsor: Sponsor | None = None) -> None:
+    def admit(self, task: Task, work: Payload, late: float, sponsor: Sponsor | None = None) -> None:
         """Gives a slot to a task that the store has as running. It starts at the next `launch`."""
         running = Running(self._shared, task, work, self._end)
         running.sponsor = sponsor
@@ -92,7 +92,7 @@ class Supervisor:
             self._order(running)
             self._announce_start(running)
 
-    def start_upon(self, commit: Callable[[], object], task: Task, work: Work) -> None:
+    def start_upon(self, commit: Callable[[], object], task: Task, work: Payload) -> None:
         """Starts a task once `commit` returns, and not if it raises. Its runner gets ready meanwhile."""
         running = Running(self._shared, task, work, self._end)
         self._order(running, is_held=True)
@@ -129,7 +129,7 @@ class Supervisor:
             if task.status is Status.PENDING:
                 self.end_without_run(lifecycle.cancelled(task, self._shared.now()))
             else:
-                work = self._shared.store.work(task) or Work({})
+                work = self._shared.store.work(task) or Payload({})
                 outcome = Outcome(Status.INTERRUPTED, "the daemon died while it was running")
                 self._conclude(Running(self._shared, task, work, self._end), outcome)
 
@@ -139,13 +139,13 @@ class Supervisor:
 
     def announce_end(self, task: Task) -> None:
         """For a task that was cancelled while it was pending."""
-        Narrator(self._shared.log, task).say(Level.INFO, "cancelled", task.status)
+        RunLog(self._shared.log, task).say(Level.INFO, "cancelled", task.status)
         self._announce(task, None, task.status)
 
     def _seat(self, running: Running, late: float) -> None:
         self.running[running.task.id] = running
         self.slots.take(running.task)
-        self.tally.count_start(running.task.owner, max(0, late))
+        self.metrics.count_start(running.task.owner, max(0, late))
 
     def _order(self, running: Running, *, is_held: bool = False) -> None:
         shared, task = self._shared, running.task
@@ -154,7 +154,7 @@ class Supervisor:
                 raise WarlockdError("it was cancelled")
             if not running.work.action:
                 raise WarlockdError("its record in the task store is damaged")
-            order = draw_up(task, running.work, shared.config, shared.access)
+            order = build_run_spec(task, running.work, shared.config, shared.access)
         except WarlockdError as error:
             # In a turn of its own, like any other end of a run.
             outcome = Outcome(Status.ERROR, f"could not start: {error}")
@@ -163,7 +163,7 @@ class Supervisor:
             running.run = self._executor.start(order, running, is_held=is_held)
 
     def _announce_start(self, running: Running) -> None:
-        running.narrator.started(running.task.attempts)
+        running.run_log.started(running.task.attempts)
         self._publish("task.started", running.task, Status.RUNNING)
 
     def _end(self, running: Running, outcome: Outcome) -> None:
@@ -196,8 +196,8 @@ class Supervisor:
             task = lifecycle.concluded(ran, run.status, now)
         else:
             task = lifecycle.awaiting_retry(ran, delay, now)
-        running.narrator.ended(run, delay)
-        self.tally.count_end(task.owner, run.status)
+        running.run_log.ended(run, delay)
+        self.metrics.count_end(task.owner, run.status)
 
         # One transaction, so that the handler hears of each failure exactly once.
         changes = [Change(task, running.work, run)]
@@ -213,7 +213,7 @@ class Supervisor:
         try:
             call = handlers.call_for(self._shared, running.task, run)
         except WarlockdError as error:
-            running.narrator.say(Level.ERROR, f"cannot be reported to the error handler: {error}")
+            running.run_log.say(Level.ERROR, f"cannot be reported to the error handler: {error}")
             return []
         return [call] if call else []
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from warlockd.config.resolved import RetryPolicy
 from warlockd.model import MAX_SECONDS, Status
-from warlockd.store.records import Kind, Task, Work
+from warlockd.store.records import Kind, Payload, Task
 
 
 def begun(task: Task, now: float) -> Task:
@@ -26,7 +26,7 @@ def begun(task: Task, now: float) -> Task:
     )
 
 
-def retry_delay(policy: RetryPolicy, task: Task, work: Work, status: Status) -> float | None:
+def retry_delay(policy: RetryPolicy, task: Task, work: Payload, status: Status) -> float | None:
     """Seconds until the next run, or None when the execution is over."""
     if task.cancelling or task.kind is Kind.HANDLER:
         return None

@@ -3,10 +3,10 @@
 import os
 import signal
 
-from warlockd.execution.fork_server import Template
+from warlockd.execution.fork_server import ForkServer
 from warlockd.execution.outcome import describe_exit
 from warlockd.execution.runs import LiveRun, Observer
-from warlockd.execution.specs import Habitat, Order
+from warlockd.execution.specs import ProcessSpec, RunSpec
 from warlockd.host.cgroups import Cgroup, CgroupTree
 from warlockd.host.log import Log
 from warlockd.host.loop import Loop, Timer
@@ -15,7 +15,7 @@ from warlockd.runner import orphans
 
 _SPARES = 1
 _IDLE_SECONDS = 600
-_MOST_IDLE = 16
+_MAX_IDLE = 16
 _RETRY_SECONDS = 1.0
 _SLOWEST_START = 60
 
@@ -25,11 +25,11 @@ class Executor:
         self.loop = loop
         self.log = log
         self.cgroups = cgroups
-        self._current: dict[Habitat, Template] = {}
-        self._by_pid: dict[int, Template] = {}
-        self._needy: dict[Template, None] = {}
-        self._postponed: set[Template] = set()
-        self._idle_since: dict[Template, float] = {}
+        self._current: dict[ProcessSpec, ForkServer] = {}
+        self._by_pid: dict[int, ForkServer] = {}
+        self._needy: dict[ForkServer, None] = {}
+        self._postponed: set[ForkServer] = set()
+        self._idle_since: dict[ForkServer, float] = {}
         self._full_cgroups: list[Cgroup] = []
         self._is_sweeping = False
         self._idle_timer = Timer(loop, self._retire_idle)
@@ -44,17 +44,17 @@ class Executor:
     def has_processes(self) -> bool:
         return bool(self._by_pid) or self._is_sweeping
 
-    def start(self, order: Order, observer: Observer, *, is_held: bool = False) -> LiveRun:
+    def start(self, order: RunSpec, observer: Observer, *, is_held: bool = False) -> LiveRun:
         run = LiveRun(self.loop, self.log, order, observer, self._place, is_held)
         self._place(run)
         return run
 
-    def tend(self) -> None:
+    def reconcile(self) -> None:
         """At the end of a turn, when no start is waiting on us: forks spares and dismisses templates."""
         while self._needy:
             template = next(iter(self._needy))
             try:
-                self._tend(template)
+                self._reconcile(template)
             finally:
                 del self._needy[template]
 
@@ -62,16 +62,16 @@ class Executor:
         """Each template ends once its runs have."""
         for template in {*self._current.values(), *self._by_pid.values()}:
             template.is_retired = True
-            self.attend(template)
+            self.mark_dirty(template)
 
-    def attend(self, template: Template) -> None:
+    def mark_dirty(self, template: ForkServer) -> None:
         self._needy[template] = None
 
-    def postpone(self, template: Template, reason: object) -> None:
+    def postpone(self, template: ForkServer, reason: object) -> None:
         if str(reason) != self._shortage:
             self._shortage = str(reason)
             self.log.log(
-                Level.ERROR, f"Cannot start a process for {template.habitat}: {reason}. Trying again"
+                Level.ERROR, f"Cannot start a process for {template.process_spec}: {reason}. Trying again"
             )
         self._postponed.add(template)
         self._retry_timer.ensure(_RETRY_SECONDS)
@@ -82,20 +82,20 @@ class Executor:
         self._retry_timer.ensure(_RETRY_SECONDS)
 
     def _place(self, run: LiveRun) -> None:
-        habitat = run.order.habitat
-        template = self._current.get(habitat)
+        process_spec = run.order.process_spec
+        template = self._current.get(process_spec)
         if template is None or template.is_retired or self._is_hanging(template):
-            template = self._current[habitat] = Template(self, habitat)
+            template = self._current[process_spec] = ForkServer(self, process_spec)
         run.template = template
         template.accept(run)
 
-    def _is_hanging(self, template: Template) -> bool:
+    def _is_hanging(self, template: ForkServer) -> bool:
         """In its preload, say. Later runs get another, since the code may have been mended."""
         if template.is_ready or not template.pid:
             return False
         return self.loop.clock.monotonic() - template.spawned_at > _SLOWEST_START
 
-    def _tend(self, template: Template) -> None:
+    def _reconcile(self, template: ForkServer) -> None:
         if template.is_retired and template.is_ready:
             while template.waiting:
                 self._place(template.waiting.popleft())
@@ -114,26 +114,26 @@ class Executor:
                 self._by_pid[template.pid] = template
         if template.is_idle:
             self._idle_since[template] = self.loop.clock.monotonic()
-            if len(self._idle_since) > _MOST_IDLE:
+            if len(self._idle_since) > _MAX_IDLE:
                 self._idle_timer.set(0)
             else:
                 self._idle_timer.ensure(_IDLE_SECONDS)
 
-    def _dismiss(self, template: Template) -> None:
+    def _dismiss(self, template: ForkServer) -> None:
         template.is_retired = True
-        if self._current.get(template.habitat) is template:
-            del self._current[template.habitat]
+        if self._current.get(template.process_spec) is template:
+            del self._current[template.process_spec]
         template.dismiss()
 
     def _retire_idle(self) -> None:
         now = self.loop.clock.monotonic()
         for template, since in list(self._idle_since.items()):
-            if now < since + _IDLE_SECONDS and len(self._idle_since) <= _MOST_IDLE:
+            if now < since + _IDLE_SECONDS and len(self._idle_since) <= _MAX_IDLE:
                 self._idle_timer.set(since + _IDLE_SECONDS - now)
                 return
             del self._idle_since[template]
             template.is_retired = True
-            self.attend(template)
+            self.mark_dirty(template)
 
     def _retry(self) -> None:
         if not self._postponed:
@@ -141,7 +141,7 @@ class Executor:
         else:
             self._retry_timer.set(_RETRY_SECONDS)
         while self._postponed:
-            self.attend(self._postponed.pop())
+            self.mark_dirty(self._postponed.pop())
         self._full_cgroups = [cgroup for cgroup in self._full_cgroups if not cgroup.remove()]
         if self._full_cgroups:
             self._retry_timer.set(_RETRY_SECONDS)
@@ -155,14 +155,14 @@ class Executor:
                 break
             self._inherited.discard(pid)
             if template := self._by_pid.pop(pid, None):
-                self._bury(template, os.waitstatus_to_exitcode(status))
+                self._on_exit(template, os.waitstatus_to_exitcode(status))
         if self._is_sweeping:
             self._sweep()
 
-    def _bury(self, template: Template, code: int) -> None:
+    def _on_exit(self, template: ForkServer, code: int) -> None:
         ended_its_own = code == 0 and template.is_ready and template.is_idle
         template.buried()
-        self.attend(template)
+        self.mark_dirty(template)
         if not ended_its_own:
             self._sweep()  # What was below it is ours now.
         fate = f"its template {'was ' if code < 0 else ''}{describe_exit(code)}"

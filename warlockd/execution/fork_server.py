@@ -16,7 +16,7 @@ import msgspec
 import warlockd
 from warlockd.execution import messages
 from warlockd.execution.output import Output
-from warlockd.execution.specs import Habitat
+from warlockd.execution.specs import ProcessSpec
 from warlockd.host.cgroups import Cgroup, CgroupTree
 from warlockd.host.log import Log, fields_for
 from warlockd.host.loop import Loop, Timer
@@ -39,8 +39,8 @@ class Owner(Protocol):
     log: Log
     cgroups: CgroupTree | None
 
-    def attend(self, template: "Template") -> None: ...
-    def postpone(self, template: "Template", reason: object) -> None: ...
+    def mark_dirty(self, template: "ForkServer") -> None: ...
+    def postpone(self, template: "ForkServer", reason: object) -> None: ...
     def remove_later(self, cgroup: Cgroup) -> None: ...
 
 
@@ -65,9 +65,9 @@ class Runner:
         return any(fcntl.ioctl(self.channel, termios.TIOCOUTQ, bytes(4)))
 
 
-class Template:
-    def __init__(self, owner: Owner, habitat: Habitat) -> None:
-        self.habitat = habitat
+class ForkServer:
+    def __init__(self, owner: Owner, process_spec: ProcessSpec) -> None:
+        self.process_spec = process_spec
         self.pid: int | None = None
         self.spawned_at = 0.0
         self.waiting: deque[LiveRun] = deque()
@@ -76,7 +76,7 @@ class Template:
         self._owner = owner
         self._channel: socket.socket | None = None
         self._output_fd: int | None = None
-        self._output = Output(owner.loop, owner.log, "template", fields_for(None, habitat.app))
+        self._output = Output(owner.loop, owner.log, "template", fields_for(None, process_spec.app))
         self._ordered: deque[Runner] = deque()
         self._spares: deque[Runner] = deque()
         self._runners: dict[int, Runner] = {}
@@ -103,7 +103,7 @@ class Template:
 
     def withdraw(self, run: "LiveRun") -> None:
         self.waiting.remove(run)
-        self._owner.attend(self)
+        self._owner.mark_dirty(self)
 
     def provide(self, spares: int) -> None:
         """Sees to a runner for each waiting run, and that many more. Raises OSError if the host has none."""
@@ -128,7 +128,7 @@ class Template:
             runner.process.close()
         if runner.cgroup and not runner.cgroup.remove():
             self._owner.remove_later(runner.cgroup)
-        self._owner.attend(self)
+        self._owner.mark_dirty(self)
 
     def signal(self, number: int) -> None:
         if self.pid:
@@ -157,16 +157,16 @@ class Template:
             os.close(self._output_fd)
 
     def _spawn(self) -> None:
-        habitat = self.habitat
+        process_spec = self.process_spec
         cloudpickle = find_spec("cloudpickle")
         assert cloudpickle and cloudpickle.origin
         setup = {
-            "directory": habitat.directory,
-            "path": habitat.path,
-            "env_file": habitat.env_file,
-            "overrides": dict(habitat.overrides),
-            "preload": habitat.preload,
-            "by_value": habitat.by_value,
+            "directory": process_spec.directory,
+            "path": process_spec.path,
+            "env_file": process_spec.env_file,
+            "overrides": dict(process_spec.overrides),
+            "preload": process_spec.preload,
+            "by_value": process_spec.by_value,
             "supplied": {
                 "warlockd": os.path.dirname(_PACKAGE),
                 "cloudpickle": os.path.dirname(os.path.dirname(cloudpickle.origin)),
@@ -180,11 +180,11 @@ class Template:
             setup_file = theirs.enter_context(open(memory_file(), "wb", buffering=0))
             setup_file.write(msgspec.json.encode(setup))
             self.pid = spawn(
-                [habitat.python, f"{_PACKAGE}/runner/start.py"],
-                habitat.environment(),
+                [process_spec.python, f"{_PACKAGE}/runner/start.py"],
+                process_spec.environment(),
                 [nothing.fileno(), fds[1], fds[1], fds[0], setup_file.fileno()],
-                habitat.account if habitat.account.uid != os.geteuid() else None,
-                habitat.nice,
+                process_spec.account if process_spec.account.uid != os.geteuid() else None,
+                process_spec.nice,
             )
             ours.pop_all()
         self._channel, self._output_fd = channel, output
@@ -220,8 +220,8 @@ class Template:
         theirs.callback(os.close, writer)
         near.setblocking(False)
         os.set_blocking(reader, False)
-        if self.habitat.account.uid != os.geteuid():
-            os.fchown(writer, self.habitat.account.uid, -1)  # Or opening /dev/stdout would be refused.
+        if self.process_spec.account.uid != os.geteuid():
+            os.fchown(writer, self.process_spec.account.uid, -1)  # Or opening /dev/stdout would be refused.
         return near, reader, (far.fileno(), writer)
 
     def _listen(self) -> None:
@@ -236,14 +236,14 @@ class Template:
             except ConnectionResetError:
                 continue  # It died with orders unread. What it had reported comes next.
             except ValueError as error:
-                self._owner.log.log(Level.ERROR, f"Killing the template of {self.habitat}: {error}")
+                self._owner.log.log(Level.ERROR, f"Killing the template of {self.process_spec}: {error}")
                 self.signal(signal.SIGKILL)
                 report = None
             if report is None:
                 # One that is on its way out is left time to give its own exit status.
                 self.is_retired = True
                 self._owner.loop.unwatch(self._channel.fileno())
-                self._owner.attend(self)
+                self._owner.mark_dirty(self)
                 self._last_call.ensure(GRACE)
                 return
             self._hear(report)
@@ -253,11 +253,12 @@ class Template:
         match report:
             case messages.Ready(refusal):
                 self.is_ready = True
-                self._owner.attend(self)
+                self._owner.mark_dirty(self)
                 if refusal:
                     self._owner.log.log(
                         Level.ERROR,
-                        f"Refused app.preload of {self.habitat}, so each run imports for itself: {refusal}",
+                        f"Refused app.preload of {self.process_spec}, "
+                        f"so each run imports for itself: {refusal}",
                     )
             case messages.Forked(pid) if self._ordered and pid not in self._runners:
                 self._adopt(self._ordered.popleft(), pid)
@@ -276,7 +277,7 @@ class Template:
 
     def _adopt(self, runner: Runner, pid: int) -> None:
         try:
-            runner.process = PinnedProcess(pid, self.pid or 0, self.habitat.account.uid)
+            runner.process = PinnedProcess(pid, self.pid or 0, self.process_spec.account.uid)
             self._runners[pid] = runner
             if self._owner.cgroups:
                 runner.cgroup = self._owner.cgroups.enclose(pid)
@@ -294,4 +295,4 @@ class Template:
             runner = self._spares.popleft()
             runner.run = self.waiting.popleft()
             runner.run.begin(runner)
-        self._owner.attend(self)
+        self._owner.mark_dirty(self)

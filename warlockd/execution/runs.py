@@ -13,17 +13,17 @@ from typing import Protocol
 import msgspec
 
 from warlockd.execution import messages
-from warlockd.execution.fork_server import GRACE, Runner, Template
+from warlockd.execution.fork_server import GRACE, ForkServer, Runner
 from warlockd.execution.outcome import Outcome, explain_failure
 from warlockd.execution.output import Output
-from warlockd.execution.specs import Order
+from warlockd.execution.specs import RunSpec
 from warlockd.host.log import Log
 from warlockd.host.loop import Loop, Timer
 from warlockd.model import Level, Status, format_duration
 from warlockd.protocol import MAX_MESSAGE
 from warlockd.runner.context import OWN_EVENTS
 
-_MOST_FALSE_STARTS = 5
+_MAX_FALSE_STARTS = 5
 _GO = b"!"
 _encode = msgspec.json.Encoder().encode
 
@@ -41,7 +41,7 @@ class LiveRun:
         self,
         loop: Loop,
         log: Log,
-        order: Order,
+        order: RunSpec,
         observer: Observer,
         place: "Callable[[LiveRun], None]",
         is_held: bool,
@@ -49,7 +49,7 @@ class LiveRun:
         """The runner of a run that is held reads the job and gets ready, but waits for `let_go`."""
         self._is_held = is_held
         self.order = order
-        self.template: Template | None = None
+        self.template: ForkServer | None = None
         self._ordered_at = loop.clock.monotonic()
         self._loop = loop
         self._observer = observer
@@ -64,7 +64,7 @@ class LiveRun:
         self._is_alone = False
         self._false_starts = 0
         self._never_began = False
-        self._sentence: tuple[Status, str] | None = None
+        self._stop_reason: tuple[Status, str] | None = None
         self._timeout = Timer(loop, self._time_out)
         self._escalation = Timer(loop, self._kill)
         if order.timeout:
@@ -73,7 +73,7 @@ class LiveRun:
     def begin(self, runner: Runner) -> None:
         assert self.template
         self._runner = runner
-        if self._sentence:
+        if self._stop_reason:
             return  # It was stopped in this very turn, and the kill is on its way.
         # A template that is younger than this run has today's code, however often the files change.
         verify = self.template.spawned_at <= self._ordered_at
@@ -92,9 +92,9 @@ class LiveRun:
 
     def stop(self, status: Status, reason: str, grace: float = GRACE) -> None:
         """SIGTERM now, and SIGKILL after the grace period."""
-        if self._sentence or (self._end and not self._never_began):
+        if self._stop_reason or (self._end and not self._never_began):
             return
-        self._sentence = status, reason
+        self._stop_reason = status, reason
         if self._end:
             return
         self._escalation.set(grace if self._runner else 0)
@@ -112,7 +112,7 @@ class LiveRun:
             if not self._listen():
                 break
         cgroup = self._runner.cgroup
-        if (self._is_alone and end.code >= 0 and not self._sentence) and (not cgroup or cgroup.remove()):
+        if (self._is_alone and end.code >= 0 and not self._stop_reason) and (not cgroup or cgroup.remove()):
             self._conclude()
         else:
             self.template.sweep(end.pid)
@@ -121,7 +121,7 @@ class LiveRun:
     def swept(self, count: int) -> None:
         if not self._end:
             return
-        if count and not self._sentence:
+        if count and not self._stop_reason:
             self._observer.warn(
                 f"left {count} {'process' if count == 1 else 'processes'} running, now killed"
             )
@@ -136,7 +136,7 @@ class LiveRun:
         elif self.template and self.template.is_ready:
             self._never_began = True
         if not self._end and not self._never_began:
-            self._sentence = self._sentence or (Status.ERROR, reason)
+            self._stop_reason = self._stop_reason or (Status.ERROR, reason)
         self._conclude()
 
     def _send(self) -> None:
@@ -211,7 +211,7 @@ class LiveRun:
 
     def _time_out(self) -> None:
         limit = format_duration(self.order.timeout)
-        self._sentence = self._sentence or (
+        self._stop_reason = self._stop_reason or (
             Status.TIMEOUT,
             f"killed after {limit}: {self.order.timeout_setting}",
         )
@@ -246,7 +246,7 @@ class LiveRun:
             self._runner = None
         else:
             self.template.withdraw(self)
-        if self._never_began and not self._sentence and self._false_starts < _MOST_FALSE_STARTS:
+        if self._never_began and not self._stop_reason and self._false_starts < _MAX_FALSE_STARTS:
             self._start_again()
             return
         self._timeout.cancel()
@@ -265,8 +265,8 @@ class LiveRun:
         outcome = Outcome(Status.ERROR, output=self._observer.output.text)
         if end := self._end:
             outcome.exit_code, outcome.cpu, outcome.memory = end.code, end.cpu, end.memory
-        if self._sentence:
-            outcome.status, outcome.error = self._sentence
+        if self._stop_reason:
+            outcome.status, outcome.error = self._stop_reason
         elif self._never_began or not end:
             outcome.error = "could not start: one runner after another died before it took the task"
         elif end.code:

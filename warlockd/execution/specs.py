@@ -11,7 +11,7 @@ _CLEAN_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 Variables = tuple[tuple[str, str], ...]
 
 
-class Habitat(NamedTuple):
+class ProcessSpec(NamedTuple):
     """All that a template fixes. Runs share a template only where every part matches."""
 
     app: str
@@ -45,8 +45,8 @@ class Habitat(NamedTuple):
         return base | dict(self.overrides)
 
 
-class Order(NamedTuple):
-    habitat: Habitat
+class RunSpec(NamedTuple):
+    process_spec: ProcessSpec
     job: dict[str, Any]
     """What the runner is told."""
     timeout: float

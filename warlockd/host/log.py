@@ -13,7 +13,7 @@ _NO_FIELDS: Fields = {}
 _LONGEST_LINE = 16384
 _CONGESTED = 256 * 2**10
 _FULL = 2 * 2**20
-_PATIENCE = 1.0
+_TIMEOUT = 1.0
 
 
 def fields_for(tag: str | None, app: str, task_id: str | None = None) -> dict[str, str]:
@@ -75,7 +75,7 @@ class Log:
             self._release()
         if self._sink.held:
             if not self._is_stalled:
-                self._stall_timer.ensure(_PATIENCE)
+                self._stall_timer.ensure(_TIMEOUT)
         elif self._dropped:
             dropped, self._dropped = self._dropped, 0
             self.log(Level.WARN, f"Dropped {dropped} lines while nothing was reading the log")
@@ -87,7 +87,7 @@ class Log:
             self._is_watched = True
 
     def close(self) -> None:
-        self._sink.drain(_PATIENCE)
+        self._sink.drain(_TIMEOUT)
         self._let_go_of_sink()
 
     def _add(self, level: Level, lines: Sequence[str], fields: Fields) -> None:

@@ -4,7 +4,7 @@ from warlockd.schedule.when import When
 
 _CORRECTION = 3 * 3600
 """A clock that goes back by more than this was wrong before. Debian's cron draws the same line."""
-_MOST_SPANS = 8
+_MAX_SPANS = 8
 
 
 class Progress:
@@ -40,5 +40,5 @@ class Progress:
             return False
         if spans and self._when.next(spans[-1][1]) == due:
             spans, since = spans[:-1], max(spans[-1][0], due - _CORRECTION)
-        self._spans = (*spans[1 - _MOST_SPANS :], (since, due))
+        self._spans = (*spans[1 - _MAX_SPANS :], (since, due))
         return True

@@ -5,7 +5,7 @@ from itertools import groupby, pairwise
 
 from warlockd.schedule.fields import LAST_DAY, MONTHS, WEEKDAYS, Fields, Values
 
-_MOST_TIMES_LISTED = 4
+_MAX_TIMES_LISTED = 4
 _UNITS = (("day", 86_400_000), ("hour", 3_600_000), ("minute", 60_000))
 
 
@@ -42,7 +42,7 @@ def _times(hours: Values, minutes: Values) -> str:
         if rounds_the_hour and minutes[0] == 0:
             return describe_period(minute_step * 60)
         return f"at {listed_minutes} of every hour"
-    if len(hours) * len(minutes) <= _MOST_TIMES_LISTED:
+    if len(hours) * len(minutes) <= _MAX_TIMES_LISTED:
         return "at " + _join([f"{hour:02}:{minute:02}" for hour in hours for minute in minutes])
     if len(minutes) == 1 and hour_step:
         return f"{describe_period(hour_step * 3600)} {span}"

@@ -40,7 +40,7 @@ class Submitter(Struct, frozen=True):
     """Allowed groups that its process had without the user database listing them."""
 
 
-class Work(Struct, omit_defaults=True):
+class Payload(Struct, omit_defaults=True):
     """What a task does. It never changes. None leaves a setting to the app."""
 
     action: dict[str, Any]
@@ -153,7 +153,7 @@ class Change(NamedTuple):
     """A task as it now stands, and the run that brought it there."""
 
     task: Task
-    work: Work | None = None
+    work: Payload | None = None
     """Needed only where the store may not have the task yet."""
     run: Run | None = None
 
@@ -162,7 +162,7 @@ class Submission(NamedTuple):
     """New tasks that differ only in their ids and params. `task` and `work` are the first one's."""
 
     task: Task
-    work: Work
+    work: Payload
     ids: list[str]
     batch: Sequence[Raw]
 

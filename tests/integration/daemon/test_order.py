@@ -10,7 +10,7 @@ from tests.integration.users.conftest import host, software  # noqa: F401
 from tests.support.waiting import PATIENCE
 from warlockd.engine.backlog import Backlog
 from warlockd.model import Status
-from warlockd.store.records import Change, Kind, Submission, Task, Work
+from warlockd.store.records import Change, Kind, Payload, Submission, Task
 from warlockd.store.sqlite.tasks import TaskStore
 
 
@@ -109,7 +109,7 @@ def test_the_backlog_agrees_with_a_plain_sort(tmp_path, seed):
             task = Task(
                 f"{step:020x}", Kind.TASK, dice.randrange(3), "", "a:b", now, due, now, start_at=due, **lane
             )
-            store.submit(Submission(task, Work({}), [task.id], [Work({}).params]))
+            store.submit(Submission(task, Payload({}), [task.id], [Payload({}).params]))
             backlog.note(task)
             pending[task.id] = task
         elif move < 0.52 and pending:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from tests.support.stores import Store, assert_sound
 from warlockd.errors import InvalidTask
 from warlockd.model import Status
-from warlockd.store.records import Change, Kind, Lane, ScheduleState, Selection, Submission, Work
+from warlockd.store.records import Change, Kind, Lane, Payload, ScheduleState, Selection, Submission
 from warlockd.store.sqlite.catalogue import Catalogue
 
 OVER = {"status": Status.COMPLETE, "start_at": None}
@@ -44,7 +44,7 @@ def steps_of_each_operation(path, size):
         "lanes": lambda: list(store.lanes()),
         "due": lambda: store.count_due(lane, 99, 10),
         "claim": lambda: store.claim(replace(first, status=Status.RUNNING, start_at=None)),
-        "in hand": store.left_in_hand,
+        "in hand": store.orphaned_tasks,
         "finish": lambda: store.finish(first.id),
         "runs": lambda: store.runs(store.get(first.id), 1),
         "totals": catalogue.totals,
@@ -92,7 +92,7 @@ def test_totals_stay_true_through_any_mix_of_operations(tmp_path):
 
 def test_a_batch_is_all_or_nothing(store):
     [taken] = store.add()
-    task, work = store.get(taken), Work({})
+    task, work = store.get(taken), Payload({})
     with pytest.raises(InvalidTask, match="in use"):
         store.submit(Submission(task, work, ["a" * 20, taken], [work.params] * 2))
     assert store.get("a" * 20) is None

@@ -15,7 +15,7 @@ from warlockd.host.loop import Callback, Loop, Timer
 from warlockd.protocol import MAX_MESSAGE, VERSION
 
 _REQUESTS_PER_TURN = 16
-_MOST_STREAMS = 100_000
+_MAX_STREAMS = 100_000
 _STREAM_WEIGHT = 1024
 _CONGESTED = 2**20
 _encode = msgspec.json.Encoder().encode
@@ -84,8 +84,8 @@ class Connection:
 
     def open_stream(self, ref: Ref, on_close: Callback) -> None:
         """Notes a request whose answer comes later. `on_close` is called once, however it ends."""
-        if ref in self._streams or len(self._streams) >= _MOST_STREAMS:
-            raise InvalidTask(f"a connection can have {_MOST_STREAMS:,} open requests, each with its own ref")
+        if ref in self._streams or len(self._streams) >= _MAX_STREAMS:
+            raise InvalidTask(f"a connection can have {_MAX_STREAMS:,} open requests, each with its own ref")
         self._streams[ref] = on_close
 
     def close_stream(self, ref: Ref) -> None:

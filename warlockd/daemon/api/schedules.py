@@ -26,7 +26,7 @@ from warlockd.store.records import Task
 _PAGE = 50
 
 
-class ScheduleDesk:
+class ScheduleApi:
     def __init__(self, shared: Shared, scheduler: Scheduler) -> None:
         self._shared = shared
         self._scheduler = scheduler

@@ -28,7 +28,7 @@ LATER = object()
 
 Handlers = dict[type[Request], Callable[[Exchange, Any], object]]
 
-_MOST_HELD = 256 * 2**20
+_MAX_HELD = 256 * 2**20
 _HEAVY = 2**16
 _QUIET_SECONDS = 60
 _RETRY_SECONDS = 0.2
@@ -107,9 +107,9 @@ class Server:
             self._heavy.pop(connection, None)
             return
         self._heavy[connection] = None
-        if self._held[uid] > _MOST_HELD:
+        if self._held[uid] > _MAX_HELD:
             stalled = next(each for each in self._heavy if each.caller.uid == uid)
-            limit = f"{_MOST_HELD >> 20} MiB of unfinished requests and unread answers"
+            limit = f"{_MAX_HELD >> 20} MiB of unfinished requests and unread answers"
             stalled.evict(Unavailable(f"this user's connections are over the limit of {limit}"))
             self.charge(stalled, 0)
 

@@ -15,7 +15,7 @@ from warlockd.store.records import Run, Task
 
 CHANGED = "daemon.changed"
 
-_MOST_BEHIND = 8 * 2**20
+_MAX_BEHIND = 8 * 2**20
 _QUIET_SECONDS = 0.25
 
 
@@ -53,7 +53,7 @@ class Follower(Waiter):
     _missed = 0
 
     def printed(self, text: str) -> None:
-        if self._exchange.connection.backlog > _MOST_BEHIND:
+        if self._exchange.connection.backlog > _MAX_BEHIND:
             self._missed += len(text)
         else:
             self._own_up()
@@ -82,13 +82,13 @@ class Subscriber:
     def __call__(self, event: Event) -> None:
         if not self._exchange.caller.may_see(event.owner) or not self._matches(event.name):
             return
-        if self._exchange.connection.backlog > _MOST_BEHIND:
+        if self._exchange.connection.backlog > _MAX_BEHIND:
             self._exchange.fail(Unavailable("events came faster than they were read: subscribe again"))
         else:
             self._exchange.item({"name": event.name, "data": event.data, "task_id": event.task_id})
 
 
-class Onlooker:
+class ChangeNotifier:
     """Hears only that something has changed, and seldom, so that a live view costs little under a flood."""
 
     def __init__(self, shared: Shared, exchange: Exchange) -> None:
@@ -98,7 +98,7 @@ class Onlooker:
         self._quiet = Timer(shared.loop, self._tell)
         exchange.keep_open(self._close)
         self._events.subscribe(self._hear, exchange.caller.uid)
-        self._events.onlookers[self._notice] = None
+        self._events.change_listeners[self._notice] = None
         exchange.item({"subscribed": CHANGED})
         self._tell()
 
@@ -111,7 +111,7 @@ class Onlooker:
             self._quiet.ensure(0)
 
     def _tell(self) -> None:
-        if self._has_news and self._exchange.connection.backlog <= _MOST_BEHIND:
+        if self._has_news and self._exchange.connection.backlog <= _MAX_BEHIND:
             self._has_news = False
             self._exchange.item({"name": CHANGED, "data": None, "task_id": None})
             self._quiet.set(_QUIET_SECONDS)
@@ -119,7 +119,7 @@ class Onlooker:
     def _close(self) -> None:
         self._quiet.cancel()
         self._events.unsubscribe(self._hear)
-        del self._events.onlookers[self._notice]
+        del self._events.change_listeners[self._notice]
 
 
 class SlowAnswer:

@@ -12,7 +12,7 @@ from warlockd.daemon.shared import Shared
 from warlockd.errors import InvalidTask, PermissionDenied
 from warlockd.model import check_environment, check_queue_name, parse_action, parse_rlimit
 from warlockd.protocol import MAX_DEPTH, nests_deeper, new_ids
-from warlockd.store.records import Context, Kind, Submission, Task, Work
+from warlockd.store.records import Context, Kind, Payload, Submission, Task
 from warlockd.store.sqlite.tasks import check_count
 
 _LONGEST_LABEL = 2000
@@ -50,13 +50,13 @@ def _choose_app(shared: Shared, caller: Caller, request: Submit) -> App | None:
     return app
 
 
-def _draft_one(shared: Shared, caller: Caller, request: Submit, app: App | None) -> tuple[Task, Work]:
+def _draft_one(shared: Shared, caller: Caller, request: Submit, app: App | None) -> tuple[Task, Payload]:
     now = shared.now()
     action, label = _read_action(request.action)
     if "command" in action and bytes(request.kwargs) != b"{}":
         raise ValueError("a command takes no kwargs: put its arguments in params")
     check_environment(request.env)
-    work = Work(
+    work = Payload(
         action,
         request.params,
         request.kwargs,
@@ -151,7 +151,7 @@ def _check_batch(request: Submit) -> list[msgspec.Raw]:
     return batch
 
 
-def _fingerprint(task: Task, work: Work) -> str:
+def _fingerprint(task: Task, work: Payload) -> str:
     """Equal for intervals that would do the same thing in the same way."""
     body = msgspec.json.encode(replace(work, submitter=None))
     try:

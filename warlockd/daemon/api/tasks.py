@@ -5,16 +5,16 @@ from msgspec.structs import replace
 from warlockd.daemon.access import Caller
 from warlockd.daemon.api import requests, submissions
 from warlockd.daemon.api.connection import Exchange
-from warlockd.daemon.api.schedules import ScheduleDesk
+from warlockd.daemon.api.schedules import ScheduleApi
 from warlockd.daemon.api.server import LATER, Handlers
-from warlockd.daemon.api.streams import CHANGED, Follower, Onlooker, Subscriber, Waiter
+from warlockd.daemon.api.streams import CHANGED, ChangeNotifier, Follower, Subscriber, Waiter
 from warlockd.daemon.api.views import View, run_view, task_view
 from warlockd.daemon.queue import Queue
 from warlockd.daemon.scheduler import Scheduler
 from warlockd.daemon.shared import Shared
 from warlockd.errors import InvalidTask, UnknownTask, WarlockdError
 from warlockd.model import Status, format_duration
-from warlockd.store.records import Kind, Selection, Task, Work
+from warlockd.store.records import Kind, Payload, Selection, Task
 from warlockd.store.sqlite.catalogue import Catalogue
 
 _SHORTEST_PREFIX = 4
@@ -22,8 +22,8 @@ _CANCELLED_PER_REQUEST = 100
 _UNFINISHED = (Status.PENDING, Status.RUNNING)
 
 
-class TaskDesk:
-    def __init__(self, shared: Shared, queue: Queue, scheduler: Scheduler, schedules: ScheduleDesk) -> None:
+class TaskApi:
+    def __init__(self, shared: Shared, queue: Queue, scheduler: Scheduler, schedules: ScheduleApi) -> None:
         self._shared = shared
         self._store = shared.store
         self._catalogue = Catalogue(shared.store.database)
@@ -61,7 +61,7 @@ class TaskDesk:
     def _get(self, exchange: Exchange, request: requests.Get) -> object:
         task = self._find(exchange.caller, request.id)
         live = self._running.get(task.id) or self._scheduler.executions.get(task.id)
-        work = live.work if live else self._store.work(task) or Work({})
+        work = live.work if live else self._store.work(task) or Payload({})
         return {**self._view(task), "params": work.params, "kwargs": work.kwargs}
 
     def _wait(self, exchange: Exchange, request: requests.Wait) -> object:
@@ -124,7 +124,7 @@ class TaskDesk:
     def _subscribe(self, exchange: Exchange, request: requests.Subscribe) -> object:
         self._shared.events.check_room(exchange.caller.uid)
         if request.pattern == CHANGED:
-            Onlooker(self._shared, exchange)
+            ChangeNotifier(self._shared, exchange)
         else:
             Subscriber(self._shared, exchange, request.pattern)
         return LATER

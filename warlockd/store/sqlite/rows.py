@@ -7,7 +7,7 @@ import msgspec
 import xxhash
 from msgspec.structs import astuple, replace
 
-from warlockd.store.records import Change, Run, ScheduleState, Submission, Task, Work
+from warlockd.store.records import Change, Payload, Run, ScheduleState, Submission, Task
 
 Row = tuple[Any, ...]
 T = TypeVar("T")
@@ -33,14 +33,14 @@ _INSERT_RUN = (
     f"VALUES ({_SEQ}, {', '.join('?' * (len(Run.__struct_fields__) + 1))})"
 )
 _encode = msgspec.json.Encoder().encode
-_decode_work = msgspec.json.Decoder(Work).decode
+_decode_work = msgspec.json.Decoder(Payload).decode
 
 
 class Damage(Exception):
     """The file holds something that we never wrote."""
 
 
-def insert(connection: sqlite3.Connection, task: Task, work: Work) -> None:
+def insert(connection: sqlite3.Connection, task: Task, work: Payload) -> None:
     body = _encode(work)
     connection.execute(
         _INSERT_TASK, (*astuple(task), _size(task, body), _checksum(task, task.id, body), body)
@@ -113,7 +113,7 @@ def load(kind: type[T], row: Row) -> T:
         raise Damage(str(error)) from None
 
 
-def load_work(task: Task, checksum: object, body: object) -> Work | None:
+def load_work(task: Task, checksum: object, body: object) -> Payload | None:
     """None if it is not what was stored."""
     if isinstance(body, bytes) and checksum == _checksum(task, task.id, body):
         return _decode_work(body)

@@ -13,7 +13,7 @@ from warlockd.store.sqlite.rows import RUN_COLUMNS, TASK_COLUMNS, Damage, Row
 _FINISHED_KEPT = 10_000
 """Enough for those that are being waited for or sent again. The daemon stands still while it copies."""
 _ROWS_TRIED_SINGLY = 1000
-_MOST_TURNS_BACK = 100
+_MAX_TURNS_BACK = 100
 _LAST_ROW = 2**40
 _UNREADABLE = (sqlite3.Error, UnicodeDecodeError, MemoryError)
 
@@ -42,7 +42,7 @@ def _row_numbers(source: sqlite3.Connection) -> Iterator[int]:
         with contextlib.suppress(*_UNREADABLE):
             previous = last
             for (seq,) in source.execute("SELECT seq FROM tasks NOT INDEXED WHERE seq > ?", [last]):
-                if seq <= previous and (turns_back := turns_back + 1) > _MOST_TURNS_BACK:
+                if seq <= previous and (turns_back := turns_back + 1) > _MAX_TURNS_BACK:
                     break  # Pages that point at each other can be walked for ever.
                 yield (previous := seq)
                 if seq > last:

@@ -8,7 +8,7 @@ import struct
 from warlockd.store.files import aside_name
 
 _HEADER, _FRAME_HEADER = 32, 24
-_MOST_READ = 8 * 2**20
+_MAX_READ = 8 * 2**20
 """Several times a usual log. It is read at each start after a kill."""
 
 Sums = tuple[int, int]
@@ -17,7 +17,7 @@ Sums = tuple[int, int]
 def is_broken(log: str) -> bool:
     """Whether commits follow a wrong checksum. A kill can tear the last commit, and no other."""
     with open(log, "rb") as file:
-        data = file.read(_MOST_READ)
+        data = file.read(_MAX_READ)
     if len(data) <= _HEADER or not any(data[:_HEADER]):
         return False
     magic, _, page_size = struct.unpack_from(">3I", data)

@@ -10,7 +10,7 @@ import msgspec
 
 from warlockd.errors import InvalidTask, Unavailable
 from warlockd.model import Level
-from warlockd.store.records import Change, Kind, Lane, Run, ScheduleState, Submission, Task, Work
+from warlockd.store.records import Change, Kind, Lane, Payload, Run, ScheduleState, Submission, Task
 from warlockd.store.sqlite import rows
 from warlockd.store.sqlite.database import Database, Report
 from warlockd.store.sqlite.rows import RUN_COLUMNS, TASK_COLUMNS, Damage
@@ -19,7 +19,7 @@ MAX_UNFINISHED = 1_000_000
 MAX_UNFINISHED_SIZE = 2**30
 
 _UNFINISHED = "status IN ('pending', 'running')"
-_MOST_OWED = 32 * 2**20
+_MAX_BUFFERED = 32 * 2**20
 _CHANGE_WEIGHT = 1000
 
 Changes = Sequence[Change | ScheduleState]
@@ -33,15 +33,15 @@ class TaskStore:
         self.bytes_finished = 0
         """Roughly how much has been added to the finished tasks since the store was opened."""
         self._report = report
-        self._owed: deque[Changes] = deque()
-        self._owed_size = 0
+        self._write_buffer: deque[Changes] = deque()
+        self._buffered_size = 0
         self._allowances: dict[int, float] = {}
         """Bytes that a user who is far from the limits may add before being counted again."""
         self._unsaved: dict[str, Change] = {}
 
     def submit(self, new: Submission, replaced: Task | None = None) -> None:
         """Stores one user's new tasks, and the end of the one that they replace, or nothing."""
-        self.settle()
+        self.flush()
         self.check_room(new.task.owner, len(new.ids) - bool(replaced), rows.submission_size(new))
 
         def write(connection: sqlite3.Connection) -> None:
@@ -69,51 +69,53 @@ class TaskStore:
         if count + more < MAX_UNFINISHED / 2 and size + growth < MAX_UNFINISHED_SIZE / 2:
             self._allowances[owner] = min(MAX_UNFINISHED / 2, MAX_UNFINISHED_SIZE / 1000)
 
-    def claim(self, task: Task) -> Work | None:
+    def claim(self, task: Task) -> Payload | None:
         """Stores the start of a task that was pending. Returns its work, or None if that is damaged."""
 
-        def write(connection: sqlite3.Connection) -> Work | None:
+        def write(connection: sqlite3.Connection) -> Payload | None:
             query = "SELECT checksum, work FROM tasks WHERE id = ? AND +status = 'pending'"
             if not (found := connection.execute(query, [task.id]).fetchone()):
                 raise Damage("its indexes disagree")  # It would be first in its lane for ever.
             rows.save(connection, Change(task))
             return rows.load_work(task, *found)
 
-        self.settle()
+        self.flush()
         return self.database.write(write)
 
     def commit(self, *changes: Change | ScheduleState) -> None:
         """Stores a decision, such as a start or a cancellation, that must not take effect otherwise."""
-        self.settle()
+        self.flush()
         self._write(changes)
 
     def record(self, *changes: Change | ScheduleState) -> None:
-        """Stores what has happened. If the disk refuses, it is kept in memory until `settle` succeeds."""
-        if not self._owed:
+        """Stores what has happened. If the disk refuses, it is kept in memory until `flush` succeeds."""
+        if not self._write_buffer:
             try:
                 return self._write(changes)
             except Unavailable as error:
                 self._report(Level.ERROR, f"Keeping results in memory and refusing submissions: {error}")
         tasks = [change for change in changes if isinstance(change, Change)]
         is_news = any(not task.kind.is_scheduled or task.id in self._unsaved for task, _, _ in tasks[:1])
-        if is_news or self._owed_size < _MOST_OWED:  # Schedules go on for ever, and memory does not.
-            self._owed.append(changes)
-            self._owed_size += _CHANGE_WEIGHT + sum(map(_weight, tasks))
+        if is_news or self._buffered_size < _MAX_BUFFERED:  # Schedules go on for ever, and memory does not.
+            self._write_buffer.append(changes)
+            self._buffered_size += _CHANGE_WEIGHT + sum(map(_weight, tasks))
             self._unsaved.update({change.task.id: change for change in tasks})
         return None
 
-    def settle(self) -> None:
+    def flush(self) -> None:
         """Writes what `record` could not."""
-        if self._owed:
-            while self._owed:
-                changes = self._owed.popleft()  # One that fails through a bug must not block the rest.
+        if self._write_buffer:
+            while self._write_buffer:
+                changes = (
+                    self._write_buffer.popleft()
+                )  # One that fails through a bug must not block the rest.
                 try:
                     self._write(changes)
                 except Unavailable:
-                    self._owed.appendleft(changes)
+                    self._write_buffer.appendleft(changes)
                     raise
             self._unsaved.clear()
-            self._owed_size = 0
+            self._buffered_size = 0
             self._report(Level.NOTICE, "The task store can be written again")
 
     def get(self, task_id: str) -> Task | None:
@@ -133,7 +135,7 @@ class TaskStore:
         )
         return [task for (task_id,) in ids if (task := self.get(task_id))]
 
-    def work(self, task: Task) -> Work | None:
+    def work(self, task: Task) -> Payload | None:
         """None if it has been damaged."""
         if (unsaved := self._unsaved.get(task.id)) and unsaved.work:
             return unsaved.work
@@ -156,7 +158,7 @@ class TaskStore:
         return [self.database.load(Run, row) for row in found]
 
     def holder_of(self, tag: str, owner: int) -> Task | None:
-        self.settle()
+        self.flush()
         return self._first(
             f"INDEXED BY by_tag WHERE tag = ? AND owner = ? AND {_UNFINISHED} "
             "AND kind IN (?, ?) AND NOT cancelling",
@@ -164,7 +166,7 @@ class TaskStore:
         )
 
     def live_interval(self, fingerprint: str, owner: int) -> Task | None:
-        self.settle()
+        self.flush()
         return self._first(
             f"INDEXED BY live_intervals WHERE series = ? AND period IS NOT NULL AND {_UNFINISHED} "
             "AND owner = ? AND NOT cancelling",
@@ -177,7 +179,7 @@ class TaskStore:
         )
 
     def first_in(self, lane: Lane) -> Task | None:
-        self.settle()
+        self.flush()
         return self._first(
             "WHERE (owner, queue, priority) = (?, ?, ?) AND start_at IS NOT NULL ORDER BY start_at", lane
         )
@@ -200,7 +202,7 @@ class TaskStore:
         query = "SELECT 1 FROM tasks WHERE (owner, queue, priority) = (?, ?, ?) AND start_at <= ? LIMIT ?"
         return int(self.database.read(f"SELECT count(*) FROM ({query})", [*lane, now, most])[0][0])
 
-    def left_in_hand(self) -> list[Task]:
+    def orphaned_tasks(self) -> list[Task]:
         """What the last daemon was running, or was about to run for a schedule, when it died."""
         query = (
             f"SELECT {TASK_COLUMNS} FROM tasks INDEXED BY in_hand WHERE {_UNFINISHED} AND start_at IS NULL"
@@ -227,7 +229,7 @@ class TaskStore:
             WHERE {_UNFINISHED} AND start_at IS NULL
         """
         values = seconds, changed_by, those_seconds
-        self.settle()
+        self.flush()
         self.database.write(
             lambda connection: [connection.execute(query, values) for query in (waiting, in_hand)]
         )
@@ -251,7 +253,7 @@ class TaskStore:
 
     def close(self) -> None:
         try:
-            self.settle()
+            self.flush()
             self.database.sync()
         except Unavailable as error:
             self._report(Level.ERROR, f"The last results are lost, and will show as interrupted: {error}")
