@@ -6,6 +6,7 @@ from warlockd.cli import phrases
 from warlockd.cli.phrases import Clock
 from warlockd.client.results import Json, Task
 from warlockd.model import Status, format_duration
+from warlockd.schedule.decision import Reason
 
 _NOTICEABLY_LATE = 1
 
@@ -52,7 +53,7 @@ def _judge_occurrence(
             "interrupted", f"Its run due {at} was cut off.", f"It was not run again: {note['reason']}."
         )
     if note and note["kind"] == "skip":
-        return _skipped(schedule, due, at, note["reason"])
+        return _skipped(schedule, note, at)
     if mark and has_run:
         return _ran(mark, own[-1] if own else None, at, clock)
     if note and note["kind"] == "baseline":
@@ -117,11 +118,12 @@ def _awaiting_catchup(schedule: Json, at: str, start: str, was_cut_off: bool) ->
     return Verdict("catching-up", headline, ("" if was_cut_off else "The daemon was not running. ") + outlook)
 
 
-def _skipped(schedule: Json, due: float, at: str, reason: str) -> Verdict:
-    if due < schedule["known_since"]:
+def _skipped(schedule: Json, note: Json, at: str) -> Verdict:
+    reason = note["reason"]
+    if note["missed"]:
         cause = f"The daemon was not running, and it was not caught up, because {reason}."
         return Verdict("missed", f"It missed its run {at}.", cause)
-    if reason == "it is paused" and not schedule["paused"]:
+    if note["code"] == Reason.PAUSED and not schedule["paused"]:
         reason = "it was paused then"
     return Verdict("skipped", f"It did not run {at}.", f"It was skipped, because {reason}.")
 

@@ -90,6 +90,10 @@ class Config:
     def main(self) -> App:
         return self.apps[MAIN_APP]
 
+    def settings_of(self, app: str) -> App:
+        """Whose timeout, retries and limits apply. A caller's own context has the main file's."""
+        return self.apps.get(app) or self.main
+
     @property
     def schedules(self) -> list[Entry]:
         return [entry for app in self.apps.values() for entry in app.schedules]

@@ -9,7 +9,7 @@ import msgspec
 from warlockd.config.resolve import find_obstacles
 from warlockd.config.resolved import App, Config, Problem
 from warlockd.daemon.access import ROOT, Access
-from warlockd.daemon.run_specs import build_run_spec, encode_action
+from warlockd.daemon.run_specs import build_run_spec
 from warlockd.errors import PermissionDenied
 from warlockd.execution.executor import Executor
 from warlockd.execution.outcome import Outcome
@@ -18,7 +18,7 @@ from warlockd.host.clock import Clock
 from warlockd.host.log import Log
 from warlockd.host.loop import Loop
 from warlockd.model import Action, Command, Level, Status
-from warlockd.store.records import Kind, Payload, Task
+from warlockd.store.records import Kind, Payload, Task, encode_action
 
 _TIMEOUT = 60
 

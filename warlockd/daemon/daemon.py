@@ -34,6 +34,7 @@ from warlockd.host.log import Log
 from warlockd.host.loop import Loop, Timer
 from warlockd.model import Level, format_duration
 from warlockd.protocol import new_ids
+from warlockd.steps import Steps
 from warlockd.store.sqlite.tasks import TaskStore
 
 
@@ -130,18 +131,22 @@ class Daemon:
             requests.Stop: self._on_stop,
             requests.Restart: self._on_restart,
         }
-        self._server = Server(shared, tasks.handlers | schedules.handlers | own)
+        self._server = Server(
+            self.loop, self._log, shared.access, config.socket_path, tasks.handlers | schedules.handlers | own
+        )
         self._cleanup.callback(self._server.close)
         self.loop.on_signal(signal.SIGTERM, self._on_signal)
         self.loop.on_signal(signal.SIGINT, self._on_signal)
-        self.loop.on_signal(signal.SIGHUP, self._reload)
+        self.loop.on_signal(signal.SIGHUP, self._on_hangup)
 
-        log_problems(shared, "left out")
+        log_problems(self._log, config, "left out")
         with contextlib.suppress(Unavailable):  # The store has said what is wrong.
             self._queue.recover()
         self._scheduler.start()
         self._cleanup.callback(self._scheduler.close)
-        self._reloader = Reloader(shared, self._source, self._apply_config)
+        self._reloader = Reloader(
+            self.loop, self._log, self._source, lambda: shared.config, self._apply_config
+        )
         self._cleanup.callback(self._reloader.close)
         self._retention.review()
         self._order_turn()
@@ -179,16 +184,23 @@ class Daemon:
             self._executor.retire_all()
         self._executor.reconcile()
 
-    def _reload(self) -> dict[str, object]:
+    def _on_hangup(self) -> None:
+        self._reopen_files()
+        if not self._supervisor.is_stopping:
+            self._reloader.request()
+
+    def _reopen_files(self) -> None:
         self._server.restore_socket()
         if self._log_file:
             try:
                 self._log.use_file(self._log_file)
             except OSError as error:
                 self._log.log(Level.ERROR, f"Cannot reopen {self._log_file}: {error.strerror}")
-        return {} if self._supervisor.is_stopping else self._reloader.reload()
 
-    def _apply_config(self) -> str:
+    def _apply_config(self, config: Config) -> Steps[str]:
+        yield
+        self._shared.access.config = config
+        self._shared.events.touch()
         self._log.level = self._shared.config.log_level
         self._shared.access.refresh()
         with self._manager.reloading():
@@ -199,7 +211,8 @@ class Daemon:
         self._shared.access.require_admin(exchange.caller, "reload the daemon")
         if self._supervisor.is_stopping:
             raise Unavailable("the daemon is stopping")
-        return self._reload()
+        self._reopen_files()
+        return self._reloader.reload()
 
     def _on_stop(self, exchange: Exchange, request: requests.Stop) -> object:
         self._shared.access.require_admin(exchange.caller, "stop the daemon")

@@ -3,17 +3,16 @@
 import msgspec
 
 from warlockd.daemon.access import ROOT
-from warlockd.daemon.run_specs import encode_action, settings_for
 from warlockd.daemon.shared import Shared
 from warlockd.daemon.slots import HANDLER_QUEUE
 from warlockd.model import Command
 from warlockd.protocol import new_ids
-from warlockd.store.records import Change, Kind, Payload, Run, Task
+from warlockd.store.records import Change, Kind, Payload, Run, Task, encode_action
 
 
 def call_for(shared: Shared, task: Task, run: Run) -> Change | None:
     """Raises PermissionDenied if the handler's user does not exist."""
-    own = settings_for(task, shared.config)
+    own = shared.config.settings_of(task.app)
     app = own if own.error_handler else shared.config.main
     if not app.error_handler or task.kind is Kind.HANDLER:
         return None

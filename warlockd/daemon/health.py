@@ -10,11 +10,9 @@ from warlockd import __version__
 from warlockd.daemon.access import Caller
 from warlockd.daemon.api.connection import Exchange
 from warlockd.daemon.api.schedules import ScheduleApi
-from warlockd.daemon.api.server import LATER
-from warlockd.daemon.api.streams import SlowAnswer
 from warlockd.daemon.api.views import View, schedule_view
+from warlockd.daemon.metrics import histogram_view
 from warlockd.daemon.queue import Queue
-from warlockd.daemon.run_specs import qualified
 from warlockd.daemon.scheduler import Scheduler
 from warlockd.daemon.schedules import Schedule
 from warlockd.daemon.shared import Shared
@@ -56,8 +54,7 @@ class Health:
         return ", ".join(parts + self._troubles())
 
     def answer(self, exchange: Exchange) -> object:
-        SlowAnswer(self._shared, exchange, self._report(exchange.caller))
-        return LATER
+        return self._report(exchange.caller)
 
     def _report(self, caller: Caller) -> Generator[None, None, View]:
         schedules = yield from self._survey_schedules(caller)
@@ -89,7 +86,9 @@ class Health:
             "tasks": {status: counts[status] for status in Status},
             **self._survey_backlog(caller),
             **schedules,
-            **self._supervisor.metrics.summary(caller.scope),
+            "runs": self._supervisor.metrics.runs(caller.scope),
+            "start_delay": self._supervisor.metrics.start_delay(caller.scope),
+            "loop_lag": histogram_view([shared.loop.lag]),
         }
 
     def _survey_schedules(self, caller: Caller) -> Generator[None, None, View]:
@@ -143,7 +142,7 @@ class Health:
                 "schedules": len(waiting),
                 "seconds": now - oldest,
             },
-            "next_task": task and {"id": task.id, "name": qualified(task) or task.action, "next": at},
+            "next_task": task and {"id": task.id, "name": task.qualified_tag or task.action, "next": at},
         }
 
     def _totals(self, owner: int | None, *statuses: Status) -> list[Total]:

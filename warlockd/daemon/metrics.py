@@ -1,45 +1,42 @@
 """Counts since the daemon started, kept for each user so that each can be shown their own."""
 
-import bisect
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 
+from warlockd import replies
+from warlockd.host.histogram import Histogram
 from warlockd.model import Status
 
-DELAY_BOUNDS = (0.001, 0.01, 0.1, 1.0, 10.0, 60.0, 600.0)
-
-
-@dataclass
-class _Counts:
-    runs: Counter[Status] = field(default_factory=Counter)
-    delays: Counter[int] = field(default_factory=Counter)
-    total_delay: float = 0
+_DELAY_BOUNDS = (0.001, 0.01, 0.1, 1.0, 10.0, 60.0, 600.0)
 
 
 class Metrics:
+    """How runs have ended, and how long they waited to start. A `scope` is one owner, or None for all."""
+
     def __init__(self) -> None:
-        self._by_owner: defaultdict[int, _Counts] = defaultdict(_Counts)
+        self._runs: defaultdict[int, Counter[Status]] = defaultdict(Counter)
+        self._delays: defaultdict[int, Histogram] = defaultdict(lambda: Histogram(_DELAY_BOUNDS))
 
     def count_start(self, owner: int, delay: float) -> None:
-        counts = self._by_owner[owner]
-        counts.delays[bisect.bisect_left(DELAY_BOUNDS, delay)] += 1
-        counts.total_delay += delay
+        self._delays[owner].add(delay)
 
     def count_end(self, owner: int, status: Status) -> None:
-        self._by_owner[owner].runs[status] += 1
+        self._runs[owner][status] += 1
 
-    def summary(self, scope: int | None) -> dict[str, object]:
-        """`start_delay.counts` has one more item than `bounds`, for the delays beyond the last."""
-        shown = [counts for owner, counts in self._by_owner.items() if scope in (None, owner)]
-        return {
-            "runs": {
-                status: sum(counts.runs[status] for counts in shown) for status in Status if status.is_over
-            },
-            "start_delay": {
-                "bounds": DELAY_BOUNDS,
-                "counts": [
-                    sum(counts.delays[index] for counts in shown) for index in range(len(DELAY_BOUNDS) + 1)
-                ],
-                "sum": sum(counts.total_delay for counts in shown),
-            },
-        }
+    def runs(self, scope: int | None) -> dict[str, int]:
+        shown = [counts for owner, counts in self._runs.items() if scope in (None, owner)]
+        return {status: sum(counts[status] for counts in shown) for status in Status if status.is_over}
+
+    def start_delay(self, scope: int | None) -> replies.Histogram:
+        shown = [delays for owner, delays in self._delays.items() if scope in (None, owner)]
+        return histogram_view([Histogram(_DELAY_BOUNDS), *shown])
+
+
+def histogram_view(parts: Sequence[Histogram]) -> replies.Histogram:
+    """The sum of histograms that have the same bounds."""
+    return {
+        "bounds": parts[0].bounds,
+        "counts": [sum(counts) for counts in zip(*(part.counts for part in parts), strict=True)],
+        "sum": sum(part.sum for part in parts),
+        "max": max(part.max for part in parts),
+    }

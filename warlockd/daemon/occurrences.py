@@ -2,10 +2,9 @@
 
 import msgspec
 
-from warlockd.daemon.run_specs import encode_action
 from warlockd.daemon.shared import Shared
 from warlockd.schedule.entry import Entry
-from warlockd.store.records import Kind, Payload, Task
+from warlockd.store.records import Kind, Payload, Task, encode_action
 
 
 def owner_of(shared: Shared, entry: Entry) -> int:

@@ -1,6 +1,5 @@
 """What the log says of a task. Arguments, results and environment values stay out of it."""
 
-from warlockd.daemon.run_specs import qualified
 from warlockd.host.log import Log, fields_for
 from warlockd.model import Level, Status, format_duration, format_size, printable
 from warlockd.store.records import Kind, Payload, Run, Task
@@ -17,7 +16,7 @@ _NOUNS = {Kind.TASK: "Task", Kind.INTERVAL: "Interval", Kind.HANDLER: "Error han
 
 class RunLog:
     def __init__(self, log: Log, task: Task, work: Payload | None = None) -> None:
-        name = qualified(task) or task.action
+        name = task.qualified_tag or task.action
         if not task.tag and not task.kind.is_scheduled and (not work or "command" in work.action):
             name = next(iter(name.split()), "").partition("=")[0]  # The rest of a command is its arguments.
         name = printable(name[:200])

@@ -1,33 +1,17 @@
 """From a stored task to an order for the executor: where it runs, as whom, and within what limits."""
 
-from typing import Any
-
 from warlockd.config.resolved import App, Config
 from warlockd.daemon.access import Access
 from warlockd.errors import InvalidTask, PermissionDenied
 from warlockd.execution.specs import ProcessSpec, RunSpec
-from warlockd.model import MAIN_APP, Action, Command, split_name
-from warlockd.store.records import Kind, Payload, Task
-
-
-def encode_action(action: Action) -> dict[str, Any]:
-    """An action as a runner wants it."""
-    if isinstance(action, Command):
-        return {"command": action.command}
-    module, attributes = split_name(action)
-    return {"module": module, "attributes": attributes}
-
-
-def settings_for(task: Task, config: Config) -> App:
-    """Whose timeout, retries and limits apply. A caller's own context has the main file's."""
-    return config.apps.get(task.app) or config.main
+from warlockd.store.records import Kind, Payload, Task, encode_action
 
 
 def build_run_spec(task: Task, work: Payload, config: Config, access: Access) -> RunSpec:
     """Raises WarlockdError if the task may not run, or has nowhere to."""
     if work.submitter:
         access.confirm(work.submitter)
-    app = settings_for(task, config)
+    app = config.settings_of(task.app)
     if task.app and task.app != app.name:
         raise InvalidTask(f"the app {task.app} is no longer configured")
     if task.app and not task.kind.is_scheduled and access.uid_of(app.user) != task.owner:
@@ -85,9 +69,3 @@ def _limits(task: Task, work: Payload, app: App) -> dict[str, int]:
     if not task.kind.is_scheduled:
         limits.update({name: min(most, limits[name]) for name, most in app.rlimits.items()})
     return limits
-
-
-def qualified(task: Task) -> str | None:
-    """A task's tag as the command line spells it."""
-    is_in_drop_in = task.kind.is_scheduled and task.app != MAIN_APP
-    return f"{task.app}/{task.tag}" if task.tag and is_in_drop_in else task.tag

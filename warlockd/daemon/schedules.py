@@ -1,7 +1,7 @@
 """One configured schedule while the daemon runs: its executions, its overlap rule, and its memory."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from msgspec.structs import replace
 
@@ -16,7 +16,8 @@ from warlockd.host.loop import Timer
 from warlockd.model import Level, Status, format_duration
 from warlockd.protocol import new_ids
 from warlockd.schedule import catchup, record
-from warlockd.schedule.catchup import Decision, Rule
+from warlockd.schedule.catchup import Ruling
+from warlockd.schedule.decision import Decision, Reason
 from warlockd.schedule.entry import Entry
 from warlockd.schedule.progress import Progress
 from warlockd.schedule.zones import format_time
@@ -25,16 +26,6 @@ from warlockd.store.records import Change, Kind, Mark, Payload, Result, Run, Sch
 _RECENT_RESULTS = 20
 _LATE = 60
 _PAUSED = "it is paused"
-
-
-class Note(NamedTuple):
-    """The latest thing that was decided about a schedule, for `warlockd why`."""
-
-    at: float
-    due: float
-    kind: str
-    """One of run, catchup, skip and baseline."""
-    reason: str
 
 
 class Surroundings(Protocol):
@@ -74,7 +65,7 @@ class Schedule:
     def __init__(self, home: Surroundings, entry: Entry, state: ScheduleState, now: float) -> None:
         self.entry = entry
         self.state = state
-        self.note: Note | None = None
+        self.note: Decision | None = None
         self.executions: tuple[Execution, ...] = ()
         self._home = home
         self._timer: Timer | None = None
@@ -127,19 +118,19 @@ class Schedule:
         now, offset = self._home.shared.now, self.entry.offset
         self._after(delay + offset, lambda: self._fall_due(now() - offset))
 
-    def follow(self, decision: Decision) -> None:
+    def follow(self, ruling: Ruling) -> None:
         """Acts on what the catch-up rules decided at the start."""
-        if decision.rule is Rule.ALREADY_HANDLED and decision.record["handled_through"] > decision.latest:
-            self.progress.aim(decision.record["handled_through"])  # Its jitter has been raised.
-        if decision.run_at is not None:
-            self._handled_through = decision.latest
-            self._after(decision.run_at - self._home.shared.now(), lambda: self._catch_up(decision.due))
-            self.note = Note(decision.run_at, decision.due, "catchup", decision.reason)
-        elif decision.is_new_baseline:
-            self.note = Note(decision.now, decision.due, "baseline", decision.reason)
-        elif decision.write or decision.record["status"] in record.INTERRUPTED:
-            reason = _PAUSED if self.state.paused else decision.reason
-            self.note = Note(decision.now, decision.due, "skip", reason)
+        if ruling.rule is Reason.ALREADY_HANDLED and ruling.record["handled_through"] > ruling.latest:
+            self.progress.aim(ruling.record["handled_through"])  # Its jitter has been raised.
+        if ruling.run_at is not None:
+            self._handled_through = ruling.latest
+            self._after(ruling.run_at - self._home.shared.now(), lambda: self._catch_up(ruling.due))
+            self.note = ruling.decision
+        elif ruling.is_new_baseline:
+            self.note = ruling.decision
+        elif ruling.write or ruling.record["status"] in record.INTERRUPTED:
+            reason = _PAUSED if self.state.paused else ruling.reason
+            self.note = Decision(ruling.now, ruling.due, "skip", ruling.rule, reason, True)
 
     def fire(self, now: float) -> None:
         """Its next start has come. After a suspend or a step of the clock, only the latest overdue runs."""
@@ -147,7 +138,12 @@ class Schedule:
         if self.progress.claim(due) and not self._home.tracker.has_run(self.state.key, due):
             self._fall_due(due)
         else:
-            self._skip(due, "it fell due once already, before the clock was set back", Level.INFO)
+            self._skip(
+                due,
+                Reason.CLOCK_SET_BACK,
+                "it fell due once already, before the clock was set back",
+                Level.INFO,
+            )
 
     def cancel_timer(self) -> None:
         if self._timer:
@@ -205,7 +201,7 @@ class Schedule:
         task = execution.task = lifecycle.cancelled(execution.task, self._home.shared.now())
         self.finish(execution, None)
         if execution.is_waiting_occurrence:
-            self._skip(task.due, "it was called off before it started")
+            self._skip(task.due, Reason.CALLED_OFF, "it was called off before it started")
         self._home.supervisor.end_without_run(execution.task, self.state)
 
     def finish(self, execution: Execution, exit_code: int | None) -> None:
@@ -266,28 +262,28 @@ class Schedule:
             self.progress.claim(due)
             self._fall_due(due, Kind.CATCHUP)
         else:
-            self._skip(due, "catch-up has been turned off")
+            self._skip(due, Reason.CATCHUP_OFF, "catch-up has been turned off")
 
     def _fall_due(self, due: float, kind: Kind = Kind.OCCURRENCE) -> None:
         now, entry = self._home.shared.now(), self.entry
         self.cancel_timer()  # A catch-up that a regular occurrence has overtaken.
         ready_at = due + entry.offset if kind is Kind.OCCURRENCE else now
         if self.state.paused:
-            self._skip(due, _PAUSED, Level.INFO)
+            self._skip(due, Reason.PAUSED, _PAUSED, Level.INFO)
         elif entry.when.recurs and 0 < entry.catchup.max_age < now - ready_at:
-            self._skip(due, catchup.too_old_reason(entry))
+            self._skip(due, Reason.TOO_OLD, catchup.too_old_reason(entry))
         elif waiting := next(self._waiting_occurrences(), None):
             self.say(
                 Level.NOTICE, f"is due again at {self._time(due)} and has not started: one run serves both"
             )
             waiting.task.due, waiting.task.kind = due, kind
         elif self._is_full:
-            self._skip(due, "its last execution is still running (overlap)")
+            self._skip(due, Reason.OVERLAP, "its last execution is still running (overlap)")
         else:
             try:
                 self._add(*self._draft(new_ids(1)[0], kind, due), ready_at)
             except WarlockdError as error:
-                self._skip(due, str(error), Level.ERROR)
+                self._skip(due, Reason.NO_USER, str(error), Level.ERROR)
 
     def _waiting_occurrences(self) -> Iterator[Execution]:
         return (each for each in self.executions if each.is_waiting_occurrence)
@@ -314,16 +310,18 @@ class Schedule:
         if task.kind is Kind.CATCHUP:
             message = catchup.running_message(entry, task.due)
             self._home.shared.log.log(Level.NOTICE, message, fields_for(entry.tag, entry.app, task.id))
-            self.note = Note(now, task.due, "catchup", "it was missed while the daemon was not running")
+            self.note = Decision(
+                now, task.due, "catchup", Reason.CATCH_UP, "it was missed while the daemon was not running"
+            )
         else:
             lateness = f", and started {format_duration(late)} late" if late >= 1 else ""
-            self.note = Note(now, task.due, "run", f"it fell due{lateness}")
+            self.note = Decision(now, task.due, "run", Reason.DUE, f"it fell due{lateness}")
         self._marked = execution
         mark = Mark(entry.when.text, task.due, record.RUNNING, now, catchup=task.kind is Kind.CATCHUP)
         self._mark(replace(mark, handled_through=self._handle(task.due)))
 
-    def _skip(self, due: float, reason: str, level: Level = Level.NOTICE) -> None:
-        self.note = Note(self._home.shared.now(), due, "skip", reason)
+    def _skip(self, due: float, code: Reason, reason: str, level: Level = Level.NOTICE) -> None:
+        self.note = Decision(self._home.shared.now(), due, "skip", code, reason, due < self.known_since)
         self.say(level, f"skips its execution at {self._time(due)}, because {reason}")
         # It was not missed. An execution that is under way keeps the record, unless the clock went back.
         mark, through = self.state.mark, self._handle(due)

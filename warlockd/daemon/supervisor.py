@@ -10,7 +10,7 @@ from warlockd.daemon import handlers
 from warlockd.daemon.events import Event
 from warlockd.daemon.metrics import Metrics
 from warlockd.daemon.run_log import RunLog
-from warlockd.daemon.run_specs import build_run_spec, qualified, settings_for
+from warlockd.daemon.run_specs import build_run_spec
 from warlockd.daemon.shared import Shared
 from warlockd.daemon.slots import Slots
 from warlockd.engine import lifecycle
@@ -191,7 +191,7 @@ class Supervisor:
             output=outcome.output,
             result=outcome.result,
         )
-        delay = lifecycle.retry_delay(settings_for(ran, shared.config).retry, ran, running.work, run.status)
+        delay = lifecycle.retry_delay(shared.config.settings_of(ran.app).retry, ran, running.work, run.status)
         if delay is None:
             task = lifecycle.concluded(ran, run.status, now)
         else:
@@ -226,7 +226,7 @@ class Supervisor:
     def _publish(self, name: str, task: Task, status: Status, run: Run | None = None) -> None:
         if self._shared.events.subscribers:
             data = {
-                "tag": qualified(task),
+                "tag": task.qualified_tag,
                 "app": task.app or None,
                 "action": task.action,
                 "status": status,

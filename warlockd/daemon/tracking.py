@@ -11,7 +11,8 @@ from warlockd.host.log import fields_for
 from warlockd.host.loop import Timer
 from warlockd.model import MAIN_APP, Level
 from warlockd.schedule import catchup, record
-from warlockd.schedule.catchup import Decision, Rule
+from warlockd.schedule.catchup import Ruling
+from warlockd.schedule.decision import Reason
 from warlockd.schedule.entry import CatchupPolicy, Entry
 from warlockd.schedule.record import Record
 from warlockd.store.history import History
@@ -38,7 +39,7 @@ class Tracker:
             return "The schedule history cannot be written just now." if self.history.behind else None
         return catchup.DISABLED_MESSAGE if self._shared.config.catchup else None
 
-    def start(self, entries: list[Entry], states: Mapping[str, ScheduleState], now: float) -> list[Decision]:
+    def start(self, entries: list[Entry], states: Mapping[str, ScheduleState], now: float) -> list[Ruling]:
         """Prunes the history, and applies the rules to each tracked schedule."""
         history = self._follow_config()
         if not history:
@@ -53,13 +54,13 @@ class Tracker:
         # While it is paused, a schedule misses nothing.
         paused, opt_out = {key for key, state in states.items() if state.paused}, CatchupPolicy(wanted=False)
         entries = [replace(entry, catchup=opt_out) if entry.key in paused else entry for entry in entries]
-        decisions = self._decide(history, entries, records, now)
-        for decision in decisions:
-            self._carry_out(history, decision)
+        rulings = self._decide(history, entries, records, now)
+        for ruling in rulings:
+            self._carry_out(history, ruling)
         history.compact()
-        if count := sum(decision.rule is Rule.CATCH_UP for decision in decisions):
+        if count := sum(ruling.rule is Reason.CATCH_UP for ruling in rulings):
             self._shared.log.log(Level.NOTICE, catchup.scheduled_message(count))
-        return decisions
+        return rulings
 
     def reload(self, entries: list[Entry], retimed: Container[str], now: float) -> None:
         """A reload catches nothing up: what is new to the daemon is handled as of now."""
@@ -68,11 +69,11 @@ class Tracker:
             return
         for entry in entries:
             if entry.key in retimed or not was_on:
-                decision = catchup.decide(entry, history.get(entry.key), now, now)
-                if decision.is_new_baseline:
-                    self._carry_out(history, decision)
-                elif decision.is_behind:
-                    history.baseline(entry, decision.latest)
+                ruling = catchup.decide(entry, history.get(entry.key), now, now)
+                if ruling.is_new_baseline:
+                    self._carry_out(history, ruling)
+                elif ruling.is_behind:
+                    history.baseline(entry, ruling.latest)
 
     def has_run(self, key: str, due: float) -> bool:
         """Whether the task store knows of this occurrence. It can, if the clock has been set back."""
@@ -132,29 +133,29 @@ class Tracker:
 
     def _decide(
         self, history: History, entries: list[Entry], records: dict[str, Record], now: float
-    ) -> list[Decision]:
+    ) -> list[Ruling]:
         config = self._shared.config
-        decisions = catchup.decide_all(entries, records, now, config.boot_delay, config.stagger)
+        rulings = catchup.decide_all(entries, records, now, config.boot_delay, config.stagger)
         # A clock that went back made a new baseline, which has forgotten what ran after it.
         forgotten = [
             (each.entry, each.due)
-            for each in decisions
-            if each.rule is Rule.CATCH_UP
+            for each in rulings
+            if each.rule is Reason.CATCH_UP
             and not each.was_interrupted
             and self.has_run(each.entry.key, each.due)
         ]
         for entry, due in forgotten:
             history.baseline(entry, due)
             records[entry.key] = record.handled(entry, due, record.BASELINE)
-        return self._decide(history, entries, records, now) if forgotten else decisions
+        return self._decide(history, entries, records, now) if forgotten else rulings
 
-    def _carry_out(self, history: History, decision: Decision) -> None:
+    def _carry_out(self, history: History, ruling: Ruling) -> None:
         log = self._shared.log
-        if decision.rule is not Rule.NO_HISTORY or log.level <= Level.DEBUG:
-            for level, message in decision.messages:
-                log.log(level, message, fields_for(decision.entry.tag, decision.entry.app))
-        if status := decision.write:
-            history.baseline(decision.entry, decision.due, status, through=decision.latest)
+        if ruling.rule is not Reason.NO_HISTORY or log.level <= Level.DEBUG:
+            for level, message in ruling.messages:
+                log.log(level, message, fields_for(ruling.entry.tag, ruling.entry.app))
+        if status := ruling.write:
+            history.baseline(ruling.entry, ruling.due, status, through=ruling.latest)
 
 
 def _is_ahead(mark: Mark, written: Record, entry: Entry, now: float) -> bool:

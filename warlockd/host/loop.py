@@ -6,16 +6,19 @@ import math
 import os
 import select
 import signal
+import time
 from collections.abc import Callable
 from functools import partial
 
 from warlockd.host.clock import Alarm, Clock, StepAlarm
+from warlockd.host.histogram import Histogram
 
 Callback = Callable[[], object]
 
 _READABLE = select.EPOLLIN | select.EPOLLHUP | select.EPOLLERR
 _WRITABLE = select.EPOLLOUT | select.EPOLLHUP | select.EPOLLERR
 _SMALLEST_STEP = 0.25
+_LAG_BOUNDS = (0.001, 0.01, 0.05, 0.1, 0.5, 1.0, 10.0)
 
 
 class Loop:
@@ -25,6 +28,8 @@ class Loop:
         """Told by how many seconds the wall clock has jumped."""
         self.turn_enders: list[Callback] = []
         """Called in order once the events of a turn are handled."""
+        self.lag = Histogram(_LAG_BOUNDS)
+        """How long each turn took, in real time. Whatever happens during a turn waits for its end."""
         self._on_error = on_error
         self._epoll = select.epoll()
         self._watches: dict[int, tuple[Callback | None, Callback | None]] = {}
@@ -62,6 +67,7 @@ class Loop:
     def turn(self, *, block: bool = True) -> None:
         """Waits until something happens, and handles all that has."""
         events = self._epoll.poll(-1 if self._set_alarm() and block else 0, 256)
+        began = time.perf_counter()
         self._notice_step()
         for fd, ready in events:
             if ready & _READABLE and (watch := self._watches.get(fd)) and watch[0]:
@@ -71,6 +77,7 @@ class Loop:
         self._fire_timers()
         for callback in self.turn_enders:
             self._call(callback)
+        self.lag.add(time.perf_counter() - began)
 
     def close(self) -> None:
         if self._signal_handlers:

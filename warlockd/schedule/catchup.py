@@ -1,10 +1,10 @@
 """The nine rules that decide, when the daemon starts, whether a missed occurrence runs."""
 
-import enum
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from warlockd.model import Level, format_duration, printable
+from warlockd.schedule.decision import Decision, Reason
 from warlockd.schedule.entry import Entry
 from warlockd.schedule.record import BASELINE, INTERRUPTED, SKIPPED, Record
 from warlockd.schedule.zones import format_time
@@ -14,32 +14,18 @@ Message = tuple[Level, str]
 DISABLED_MESSAGE = "Schedule catch-up is disabled because the schedule history is unavailable."
 
 
-class Rule(enum.Enum):
-    """In the order in which they are tried."""
-
-    NO_HISTORY = 1
-    WHEN_CHANGED = 2
-    HISTORY_IN_FUTURE = 3
-    OPTED_OUT = 4
-    ALREADY_HANDLED = 5
-    TOO_OLD = 6
-    NEXT_IS_FIRST = 7
-    WITHIN_BUFFER = 8
-    CATCH_UP = 9
+_NEW_BASELINE = (Reason.NO_HISTORY, Reason.WHEN_CHANGED, Reason.HISTORY_IN_FUTURE)
+_IGNORE_STATUS = (*_NEW_BASELINE, Reason.OPTED_OUT)
+_SKIPS = (Reason.TOO_OLD, Reason.NEXT_IS_FIRST, Reason.WITHIN_BUFFER)
 
 
-_NEW_BASELINE = (Rule.NO_HISTORY, Rule.WHEN_CHANGED, Rule.HISTORY_IN_FUTURE)
-_IGNORE_STATUS = (*_NEW_BASELINE, Rule.OPTED_OUT)
-_SKIPS = (Rule.TOO_OLD, Rule.NEXT_IS_FIRST, Rule.WITHIN_BUFFER)
-
-
-def decide(entry: Entry, record: Record | None, now: float, start: float) -> "Decision":
+def decide(entry: Entry, record: Record | None, now: float, start: float) -> "Ruling":
     """What becomes of the schedule's most recent occurrence, given that a catch-up would begin at `start`."""
     # An occurrence that is due, but still waiting out its jitter, has not been missed.
     latest = entry.when.previous(now - entry.offset) or 0.0
     rule = _first_match(entry, record, latest, now, start)
     due = latest if record is None or rule in _NEW_BASELINE else _at_stake(record, latest)
-    return Decision(entry, rule, due, latest, record or {}, now, start)
+    return Ruling(entry, rule, due, latest, record or {}, now, start)
 
 
 def _is_cut_off(record: Record, latest: float) -> bool:
@@ -51,41 +37,41 @@ def _at_stake(record: Record, latest: float) -> float:
     return record["due"] if _is_cut_off(record, latest) else latest
 
 
-def _first_match(entry: Entry, record: Record | None, latest: float, now: float, start: float) -> Rule:
+def _first_match(entry: Entry, record: Record | None, latest: float, now: float, start: float) -> Reason:
     policy = entry.catchup
     if record is None:
-        return Rule.NO_HISTORY
+        return Reason.NO_HISTORY
     if not entry.when.is_written(record["when"], record["timezone"]):
-        return Rule.WHEN_CHANGED
+        return Reason.WHEN_CHANGED
     if record["handled_through"] > now:
-        return Rule.HISTORY_IN_FUTURE
+        return Reason.HISTORY_IN_FUTURE
     if not policy.wanted:
-        return Rule.OPTED_OUT
+        return Reason.OPTED_OUT
     rerun = policy.rerun_interrupted and _is_cut_off(record, latest)
     if record["handled_through"] >= latest and not rerun:
-        return Rule.ALREADY_HANDLED
+        return Reason.ALREADY_HANDLED
     if policy.max_age and now - _at_stake(record, latest) > policy.max_age:
-        return Rule.TOO_OLD
+        return Reason.TOO_OLD
     if (next_due := entry.when.next(latest)) is not None:
         gap = next_due + entry.offset - start
         if gap <= 0:
-            return Rule.NEXT_IS_FIRST
+            return Reason.NEXT_IS_FIRST
         if gap <= policy.buffer:
-            return Rule.WITHIN_BUFFER
-    return Rule.CATCH_UP
+            return Reason.WITHIN_BUFFER
+    return Reason.CATCH_UP
 
 
 def decide_all(
     entries: Iterable[Entry], records: Mapping[str, Record], now: float, boot_delay: float, stagger: float
-) -> "list[Decision]":
-    """A decision for each tracked schedule, in order, with the catch-ups `stagger` apart."""
-    decisions, scheduled = [], 0
+) -> "list[Ruling]":
+    """A ruling for each tracked schedule, in order, with the catch-ups `stagger` apart."""
+    rulings, scheduled = [], 0
     for entry in entries:
-        decision = decide(entry, records.get(entry.key), now, now + boot_delay + scheduled * stagger)
-        if decision.rule is Rule.CATCH_UP:
+        ruling = decide(entry, records.get(entry.key), now, now + boot_delay + scheduled * stagger)
+        if ruling.rule is Reason.CATCH_UP:
             scheduled += 1
-        decisions.append(decision)
-    return decisions
+        rulings.append(ruling)
+    return rulings
 
 
 def tracked(entries: Iterable[Entry]) -> tuple[list[Entry], list[Message]]:
@@ -119,11 +105,11 @@ def scheduled_message(count: int) -> str:
 
 
 @dataclass(frozen=True, slots=True)
-class Decision:
+class Ruling:
     """The rule that matched, and what follows from it. Its texts are only built when they are asked for."""
 
     entry: Entry
-    rule: Rule
+    rule: Reason
     due: float
     """The occurrence that it is about: `latest`, or an interrupted one for which those since were skipped."""
     latest: float
@@ -135,7 +121,7 @@ class Decision:
 
     @property
     def run_at(self) -> float | None:
-        return self.start if self.rule is Rule.CATCH_UP else None
+        return self.start if self.rule is Reason.CATCH_UP else None
 
     @property
     def is_new_baseline(self) -> bool:
@@ -154,9 +140,20 @@ class Decision:
     @property
     def write(self) -> str | None:
         """The status to record for `due`, if the history has to change."""
-        if self.is_new_baseline or (self.rule is Rule.OPTED_OUT and self.is_behind):
+        if self.is_new_baseline or (self.rule is Reason.OPTED_OUT and self.is_behind):
             return BASELINE
         return SKIPPED if self.rule in _SKIPS else None
+
+    @property
+    def decision(self) -> Decision | None:
+        """The occurrence's fate. None if nothing was missed."""
+        if self.run_at is not None:
+            return Decision(self.run_at, self.due, "catchup", self.rule, self.reason, missed=True)
+        if self.is_new_baseline:
+            return Decision(self.now, self.due, "baseline", self.rule, self.reason)
+        if self.write or self.record["status"] in INTERRUPTED:
+            return Decision(self.now, self.due, "skip", self.rule, self.reason, missed=True)
+        return None
 
     @property
     def messages(self) -> list[Message]:
@@ -174,28 +171,28 @@ class Decision:
     def reason(self) -> str:
         """Why, for a reader who already knows the schedule and the due time: a clause in lower case."""
         match self.rule:
-            case Rule.NO_HISTORY:
+            case Reason.NO_HISTORY:
                 return "it has no history yet, so only a baseline is recorded"
-            case Rule.WHEN_CHANGED:
+            case Reason.WHEN_CHANGED:
                 return f"it changed {self._change()}, so only a new baseline is recorded"
-            case Rule.HISTORY_IN_FUTURE:
+            case Reason.HISTORY_IN_FUTURE:
                 return "its history is in the future, so only a new baseline is recorded"
-            case Rule.OPTED_OUT:
+            case Reason.OPTED_OUT:
                 return "it has opted out of catch-up"
-            case Rule.ALREADY_HANDLED if self.was_interrupted:
+            case Reason.ALREADY_HANDLED if self.was_interrupted:
                 return "it was interrupted, and rerun_interrupted is off"
-            case Rule.ALREADY_HANDLED if self.record["due"] < self.latest:
+            case Reason.ALREADY_HANDLED if self.record["due"] < self.latest:
                 return "its latest occurrence was skipped during an earlier execution"
-            case Rule.ALREADY_HANDLED:
+            case Reason.ALREADY_HANDLED:
                 return f"its latest occurrence is already recorded as {self.record['status']}"
-            case Rule.CATCH_UP:
+            case Reason.CATCH_UP:
                 lost = "interrupted, and due" if self.was_interrupted else "missed"
                 return f"{lost} {format_duration(self.now - self.due)} before the daemon's start"
-            case Rule.TOO_OLD:
+            case Reason.TOO_OLD:
                 return too_old_reason(self.entry)
-            case Rule.NEXT_IS_FIRST:
+            case Reason.NEXT_IS_FIRST:
                 return "the next scheduled execution is due first"
-            case Rule.WITHIN_BUFFER:
+            case _:
                 buffer = f"{self.entry.catchup.buffer:.15g} seconds"
                 return f"the next scheduled execution is within the catch-up buffer of {buffer}"
 
@@ -205,19 +202,19 @@ class Decision:
 
     def _verdict(self, name: str) -> Message | None:
         match self.rule:
-            case Rule.NO_HISTORY:
+            case Reason.NO_HISTORY:
                 due = self._time(self.due)
                 return Level.DEBUG, f"Schedule '{name}' has no history. Recording a baseline at {due}"
-            case Rule.WHEN_CHANGED:
+            case Reason.WHEN_CHANGED:
                 return Level.NOTICE, f"Schedule '{name}' changed {self._change()}. Recording a new baseline."
-            case Rule.HISTORY_IN_FUTURE:
+            case Reason.HISTORY_IN_FUTURE:
                 return Level.WARN, (
                     f"The history of schedule '{name}' is in the future. "
                     "Has the system clock changed? Recording a new baseline."
                 )
-            case Rule.OPTED_OUT | Rule.ALREADY_HANDLED:
+            case Reason.OPTED_OUT | Reason.ALREADY_HANDLED:
                 return None
-            case Rule.CATCH_UP:
+            case Reason.CATCH_UP:
                 return Level.NOTICE, (
                     f"Schedule '{name}' missed its execution at {self._time(self.due)}. "
                     f"Running a catch-up at {self._time(self.start)}"

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Literal, NamedTuple
 
-from warlockd.schedule.catchup import Decision, Rule, decide_all, tracked
+from warlockd.schedule.catchup import Ruling, decide_all, tracked
+from warlockd.schedule.decision import Reason
 from warlockd.schedule.entry import Entry
 from warlockd.schedule.record import COMPLETE, INTERRUPTED, SKIPPED, Record, handled
 
@@ -100,16 +101,16 @@ def _outlooks(
     down_since: float | None,
 ) -> list[Outlook]:
     with_history = tracked(entries)[0] if policy.catchup else []
-    decisions = decide_all(with_history, records, now, policy.boot_delay, policy.stagger)
-    # By id, because schedules that share an identity share a key, and only the first has a decision.
-    decided = {id(decision.entry): decision for decision in decisions}
+    rulings = decide_all(with_history, records, now, policy.boot_delay, policy.stagger)
+    # By id, because schedules that share an identity share a key, and only the first has a ruling.
+    decided = {id(ruling.entry): ruling for ruling in rulings}
     outlooks = []
     for entry in entries:
         after, event = now - entry.offset, None
-        if decision := decided.pop(id(entry), None):
-            event = _decided(decision)
-            if decision.rule is Rule.ALREADY_HANDLED:
-                after = max(after, decision.record["handled_through"])
+        if ruling := decided.pop(id(entry), None):
+            event = _decided(ruling)
+            if ruling.rule is Reason.ALREADY_HANDLED:
+                after = max(after, ruling.record["handled_through"])
         elif entry.when.at_boot:
             boot = now + policy.boot_delay
             event = Event(boot + entry.offset, boot, entry, "run", entry.when.describe())
@@ -121,15 +122,15 @@ def _outlooks(
     return outlooks
 
 
-def _decided(decision: Decision) -> Event | None:
-    if decision.run_at is not None:
-        return Event(decision.run_at, decision.due, decision.entry, "catchup", decision.reason)
+def _decided(ruling: Ruling) -> Event | None:
+    if ruling.run_at is not None:
+        return Event(ruling.run_at, ruling.due, ruling.entry, "catchup", ruling.reason)
     passed_over = (
-        decision.write == SKIPPED
-        or (decision.rule is Rule.OPTED_OUT and decision.write is not None)
-        or (decision.rule is Rule.ALREADY_HANDLED and decision.record["status"] in INTERRUPTED)
+        ruling.write == SKIPPED
+        or (ruling.rule is Reason.OPTED_OUT and ruling.write is not None)
+        or (ruling.rule is Reason.ALREADY_HANDLED and ruling.record["status"] in INTERRUPTED)
     )
-    return Event(decision.now, decision.due, decision.entry, "skip", decision.reason) if passed_over else None
+    return Event(ruling.now, ruling.due, ruling.entry, "skip", ruling.reason) if passed_over else None
 
 
 def _why_untracked(entry: Entry, policy: StartPolicy) -> str:

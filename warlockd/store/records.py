@@ -6,7 +6,7 @@ from typing import Annotated, Any, NamedTuple
 
 from msgspec import Meta, Raw, Struct, field
 
-from warlockd.model import Status
+from warlockd.model import MAIN_APP, Action, Command, Status, split_name
 
 
 class Kind(enum.StrEnum):
@@ -55,6 +55,14 @@ class Payload(Struct, omit_defaults=True):
     submitter: Submitter | None = None
 
 
+def encode_action(action: Action) -> dict[str, Any]:
+    """An action as a payload holds it, and as a runner wants it."""
+    if isinstance(action, Command):
+        return {"command": action.command}
+    module, attributes = split_name(action)
+    return {"module": module, "attributes": attributes}
+
+
 class Lane(NamedTuple):
     """Pending tasks that differ, as far as their turn goes, only in when they may start."""
 
@@ -90,6 +98,12 @@ class Task(Struct, gc=False):
     attempts: int = 0
     runs: int = 0
     started: float | None = None
+
+    @property
+    def qualified_tag(self) -> str | None:
+        """Its tag as the command line spells it."""
+        is_in_drop_in = self.kind.is_scheduled and self.app != MAIN_APP
+        return f"{self.app}/{self.tag}" if self.tag and is_in_drop_in else self.tag
 
     @property
     def lane(self) -> Lane:

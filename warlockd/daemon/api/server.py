@@ -7,26 +7,31 @@ import socket
 import stat
 from collections import Counter
 from collections.abc import Callable
+from types import GeneratorType
 from typing import Any
 
 import msgspec
 
+from warlockd.daemon.access import Access
 from warlockd.daemon.api import requests
 from warlockd.daemon.api.connection import Connection, Exchange, error_line, say
 from warlockd.daemon.api.requests import Request
-from warlockd.daemon.shared import Shared
 from warlockd.errors import InvalidTask, PermissionDenied, Unavailable, WarlockdError
 from warlockd.execution import messages
 from warlockd.host import credentials
-from warlockd.host.loop import Timer
+from warlockd.host.log import Log
+from warlockd.host.loop import Loop, Timer
+from warlockd.host.stepper import Stepper
 from warlockd.model import Level
 from warlockd.protocol import VERSION, use_address
+from warlockd.steps import Steps
 
 MAX_CONNECTIONS = 1024
 LATER = object()
 """What a handler returns when it has kept the exchange open, and will answer through it."""
 
 Handlers = dict[type[Request], Callable[[Exchange, Any], object]]
+"""A handler returns the answer, or `LATER`, or `Steps` that return the answer."""
 
 _MAX_HELD = 256 * 2**20
 _HEAVY = 2**16
@@ -35,12 +40,13 @@ _RETRY_SECONDS = 0.2
 
 
 class Server:
-    def __init__(self, shared: Shared, handlers: Handlers) -> None:
+    def __init__(self, loop: Loop, log: Log, access: Access, path: str, handlers: Handlers) -> None:
         """The caller holds the socket's lock, so whatever socket is at the path was left by a dead daemon."""
-        self.loop = shared.loop
-        self._shared = shared
+        self.loop = loop
+        self._log = log
+        self._access = access
         self._handlers: Handlers = {**handlers, requests.Forget: _forget}
-        self._path = shared.config.socket_path
+        self._path = path
         self._connections: set[Connection] = set()
         self._counts: Counter[int] = Counter()
         self._held: Counter[int] = Counter()
@@ -59,11 +65,11 @@ class Server:
                 os.makedirs(os.path.dirname(self._path), 0o755, exist_ok=True)
                 self._bind()
             except (OSError, WarlockdError) as error:
-                self._shared.log.log(Level.ERROR, f"The socket has been deleted: {error}")
+                self._log.log(Level.ERROR, f"The socket has been deleted: {error}")
             else:
                 self.loop.unwatch(old.fileno())
                 old.close()
-                self._shared.log.log(Level.NOTICE, f"Listening again on {self._path}, which had been deleted")
+                self._log.log(Level.NOTICE, f"Listening again on {self._path}, which had been deleted")
 
     def serve(self, connection: Connection, line: bytes) -> None:
         try:
@@ -74,8 +80,11 @@ class Server:
             connection.send_line(_explain(line, error))
             return
         try:
-            answer = self._handlers[type(request)](Exchange(connection, request.ref), request)
-            if answer is not LATER:
+            exchange = Exchange(connection, request.ref)
+            answer = self._handlers[type(request)](exchange, request)
+            if isinstance(answer, GeneratorType):
+                _answer_in_steps(self.loop, exchange, answer)
+            elif answer is not LATER:
                 connection.send(request.ref, "ok", answer)
         except WarlockdError as error:
             connection.send_line(error_line(request.ref, error))
@@ -166,10 +175,10 @@ class Server:
 
     def _admit(self, client: socket.socket) -> None:
         try:
-            caller = self._shared.access.admit(credentials.identify(client))
+            caller = self._access.admit(credentials.identify(client))
             if self._counts[caller.uid] >= MAX_CONNECTIONS:
                 raise Unavailable(
-                    f"the user {self._shared.access.name_of(caller.uid)} is at the limit of "
+                    f"the user {self._access.name_of(caller.uid)} is at the limit of "
                     f"{MAX_CONNECTIONS:,} connections: share one Client between threads"
                 )
         except (PermissionDenied, Unavailable) as error:
@@ -190,7 +199,18 @@ class Server:
         if now >= self._complained.get(message, now):
             self._complained = {text: until for text, until in self._complained.items() if until > now}
             self._complained[message] = now + _QUIET_SECONDS
-            self._shared.log.log(level, message)
+            self._log.log(level, message)
+
+
+def _answer_in_steps(loop: Loop, exchange: Exchange, steps: Steps[object]) -> None:
+    def fail(error: Exception) -> None:
+        if not isinstance(error, WarlockdError):
+            raise error
+        exchange.fail(error)
+
+    stepper = Stepper(loop, steps, exchange.finish, fail)
+    exchange.keep_open(stepper.cancel)
+    stepper.advance()
 
 
 def _forget(exchange: Exchange, request: requests.Forget) -> object:

@@ -2,13 +2,12 @@
 
 import fnmatch
 import re
-from collections.abc import Generator
 
 from warlockd.daemon.api.connection import Exchange
 from warlockd.daemon.api.views import task_view
 from warlockd.daemon.events import Event
 from warlockd.daemon.shared import Shared
-from warlockd.errors import Unavailable, WaitTimeout, WarlockdError
+from warlockd.errors import Unavailable, WaitTimeout
 from warlockd.host.loop import Timer
 from warlockd.model import format_duration
 from warlockd.store.records import Run, Task
@@ -120,24 +119,3 @@ class ChangeNotifier:
         self._quiet.cancel()
         self._events.unsubscribe(self._hear)
         del self._events.change_listeners[self._notice]
-
-
-class SlowAnswer:
-    """Works out a long answer one step a turn, so that timers fire in between."""
-
-    def __init__(self, shared: Shared, exchange: Exchange, steps: Generator[None, None, object]) -> None:
-        self._exchange = exchange
-        self._steps = steps
-        self._timer = Timer(shared.loop, self._step)
-        exchange.keep_open(self._timer.cancel)
-        self._step()
-
-    def _step(self) -> None:
-        try:
-            next(self._steps)
-        except StopIteration as end:
-            self._exchange.finish(end.value)
-        except WarlockdError as error:
-            self._exchange.fail(error)
-        else:
-            self._timer.set(0)

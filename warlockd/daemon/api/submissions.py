@@ -7,12 +7,11 @@ from msgspec.structs import replace
 from warlockd.config.resolved import App
 from warlockd.daemon.access import Caller
 from warlockd.daemon.api.requests import Submit
-from warlockd.daemon.run_specs import encode_action
 from warlockd.daemon.shared import Shared
 from warlockd.errors import InvalidTask, PermissionDenied
 from warlockd.model import check_environment, check_queue_name, parse_action, parse_rlimit
 from warlockd.protocol import MAX_DEPTH, nests_deeper, new_ids
-from warlockd.store.records import Context, Kind, Payload, Submission, Task
+from warlockd.store.records import Context, Kind, Payload, Submission, Task, encode_action
 from warlockd.store.sqlite.tasks import check_count
 
 _LONGEST_LABEL = 2000

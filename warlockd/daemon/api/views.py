@@ -2,7 +2,6 @@
 
 import msgspec
 
-from warlockd.daemon.run_specs import qualified
 from warlockd.daemon.schedules import Schedule
 from warlockd.daemon.shared import Shared
 from warlockd.model import Status
@@ -31,7 +30,7 @@ def task_view(shared: Shared, task: Task, run: Run | None, output: str | None = 
         **_outcome(run),
         **({} if output is None else {"output": output}),
         "kind": task.kind,
-        "name": qualified(task) or task.action,
+        "name": task.qualified_tag or task.action,
         "app": task.app or None,
         "user": shared.access.name_of(task.owner),
         "queue": task.queue if task.queue and task.kind is not Kind.HANDLER else None,

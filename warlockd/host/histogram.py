@@ -1,0 +1,19 @@
+"""Counting durations by size."""
+
+import bisect
+from collections.abc import Sequence
+
+
+class Histogram:
+    """Each count is of the durations up to its bound. The last one is of those beyond the last bound."""
+
+    def __init__(self, bounds: Sequence[float]) -> None:
+        self.bounds = bounds
+        self.counts = [0] * (len(bounds) + 1)
+        self.sum = 0.0
+        self.max = 0.0
+
+    def add(self, seconds: float) -> None:
+        self.counts[bisect.bisect_left(self.bounds, seconds)] += 1
+        self.sum += seconds
+        self.max = max(self.max, seconds)

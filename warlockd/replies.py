@@ -1,0 +1,194 @@
+"""The shape of the daemon's answers, for the code that builds them and the code that reads them.
+
+`docs/protocol.md` says what the fields mean. Times are seconds since the epoch.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Generic, NotRequired, TypedDict, TypeVar
+
+T = TypeVar("T")
+
+
+class Page(TypedDict, Generic[T]):
+    items: list[T]
+    next: object
+    """Sent back as `after` for the next page. None on the last."""
+
+
+class Outcome(TypedDict):
+    """How a run ended. A task shows that of its latest run."""
+
+    exit_code: int | None
+    result: object
+    error: str | None
+    output: str
+    cpu: float | None
+    memory: int | None
+
+
+class Task(Outcome):
+    id: str
+    tag: str | None
+    action: str
+    status: str
+    due: float
+    started: float | None
+    finished: float | None
+    attempts: int
+    kind: str
+    name: str
+    app: str | None
+    user: str
+    queue: str | None
+    priority: int
+    period: float | None
+    submitted: float
+    next_run: float | None
+    params: NotRequired[object]
+    kwargs: NotRequired[object]
+
+
+class Run(Outcome):
+    number: int
+    execution: int
+    attempt: int
+    status: str
+    due: float
+    started: float
+    finished: float | None
+
+
+class RecentResult(TypedDict):
+    task_id: str
+    status: str
+    finished: float
+    seconds: float
+
+
+class Schedule(TypedDict):
+    name: str
+    tag: str | None
+    app: str
+    action: str
+    when: str
+    timezone: str
+    description: str
+    overlap: str
+    paused: bool
+    next: float | None
+    active: list[str]
+    last_success: float | None
+    recent: list[RecentResult]
+
+
+class Decision(TypedDict):
+    """The fields of `warlockd.schedule.decision.Decision`."""
+
+    at: float
+    due: float
+    kind: str
+    code: str
+    reason: str
+    missed: bool
+
+
+class Mark(TypedDict):
+    """The task store's copy of a schedule's history record."""
+
+    when: str
+    due: float
+    status: str
+    started: float | None
+    finished: float | None
+    exit_code: int | None
+    catchup: bool
+    handled_through: float
+
+
+class ScheduleDetail(Schedule):
+    """What `warlockd why` reasons from."""
+
+    decision: Decision | None
+    catchup: bool
+    record: dict[str, Any] | None
+    previous: float | None
+    mark: Mark | None
+    known_since: float | None
+    reloaded: bool
+    problems: list[str]
+    stopping: bool
+    now: float
+
+
+class Usage(TypedDict):
+    used: int
+    limit: int
+
+
+class Slots(TypedDict):
+    tasks: Usage
+    schedules: Usage
+    queues: dict[str, Usage]
+
+
+class Backlog(TypedDict):
+    """What is due, and waits for a slot."""
+
+    tasks: int
+    more: bool
+    """Whether counting stopped at `tasks`."""
+    schedules: int
+    seconds: float
+
+
+class NextTask(TypedDict):
+    id: str
+    name: str
+    next: float
+
+
+class ScheduleCounts(TypedDict):
+    total: int
+    paused: int
+    failing: int
+
+
+class Histogram(TypedDict):
+    """`counts` has one more item than `bounds`, for what lies beyond the last."""
+
+    bounds: Sequence[float]
+    counts: list[int]
+    sum: float
+    max: float
+
+
+class DaemonStatus(TypedDict):
+    version: str
+    pid: int
+    started: float
+    now: float
+    stopping: bool
+    socket: str
+    config: str | None
+    environment: str
+    timezone: str
+    problems: list[str]
+    refused: list[dict[str, str | None]]
+    troubles: list[str]
+    slots: Slots
+    tasks: dict[str, int]
+    backlog: Backlog
+    next_task: NextTask | None
+    schedules: ScheduleCounts
+    failing: list[Schedule]
+    upcoming: list[Schedule]
+    runs: dict[str, int]
+    start_delay: Histogram
+    loop_lag: Histogram
+    """How long each turn of the daemon's loop kept everything else waiting."""
+
+
+class Reloaded(TypedDict):
+    changes: str
+    problems: list[str]
+    needs_restart: list[str]
