@@ -18,34 +18,34 @@ _WRITE_ERRORS = (errno.EBADF, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.ENOSPC
 # Each command's module is imported only when it is run, which keeps every start-up short.
 _SECTIONS = {
     "The daemon": {
-        "run": "running:run",
+        "run": "run:run",
         "stop": "service:stop",
         "restart": "service:restart",
         "reload": "service:reload",
     },
     "Looking": {
-        "status": "overview:status",
+        "status": "status:status",
         "top": "top:top",
-        "tasks": "listing:tasks",
-        "show": "listing:show",
+        "tasks": "tasks:tasks",
+        "show": "tasks:show",
         "logs": "logs:logs",
         "metrics": "metrics:metrics",
     },
     "Steering": {
-        "exec": "submitting:exec_",
-        "wait": "following:wait",
-        "cancel": "steering:cancel",
-        "retry": "steering:retry",
-        "run-now": "steering:run_now",
-        "pause": "steering:pause",
-        "resume": "steering:resume",
+        "exec": "exec:exec_",
+        "wait": "wait:wait",
+        "cancel": "control:cancel",
+        "retry": "control:retry",
+        "run-now": "control:run_now",
+        "pause": "control:pause",
+        "resume": "control:resume",
     },
     "Schedules": {
-        "schedules": "overview:schedules",
+        "schedules": "status:schedules",
         "why": "why:why",
-        "check": "checking:check",
-        "next": "foresight:next_",
-        "plan": "foresight:plan",
+        "check": "check:check",
+        "next": "plan:next_",
+        "plan": "plan:plan",
         "history": "history:history",
         "import-crontab": "crontab:import_crontab",
     },
@@ -61,7 +61,7 @@ class _Commands(click.Group):
         if cmd_name not in _COMMANDS:
             return None
         module, _, name = _COMMANDS[cmd_name].partition(":")
-        command: click.Command = getattr(importlib.import_module(f"warlockd.cli.{module}"), name)
+        command: click.Command = getattr(importlib.import_module(f"warlockd.cli.commands.{module}"), name)
         return command
 
     def resolve_command(

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from warlockd.cli import phrases
-from warlockd.cli.phrases import Clock
+from warlockd.cli.render import phrases
+from warlockd.cli.render.phrases import Clock
 from warlockd.client.results import Json, Task
 from warlockd.model import Status, format_duration
 from warlockd.schedule.decision import Reason

@@ -12,10 +12,10 @@ from warlockd.model import Command
 ActionLike = str | Sequence[Any] | Command | Callable[..., Any]
 
 
-def encode_action(action: ActionLike, *, steady: bool = False) -> object:
+def encode_action(action: ActionLike, *, stable: bool = False) -> object:
     """The daemon judges names and commands, so that every language's client gets the same answer.
 
-    With `steady`, which is slower, a function sent by value comes out the same in every process.
+    With `stable`, which is slower, a function sent by value comes out the same in every process.
     """
     match action:
         case str():
@@ -23,22 +23,22 @@ def encode_action(action: ActionLike, *, steady: bool = False) -> object:
         case Command():
             return {"command": action.command}
         case [type() as owner, str(method)]:
-            return _encode_method(owner, method, steady)
+            return _encode_method(owner, method, stable)
         case list() | tuple():
             return action
         case _ if callable(action):
             _refuse_inherited(action)
-            return _importable_name(action) or _by_value(_with_instance(action), steady)
+            return _importable_name(action) or _by_value(_with_instance(action), stable)
     raise InvalidTask(f"{action!r:.100} is not an action: pass a function, its name, or a Command")
 
 
-def _encode_method(owner: type, method: str, steady: bool) -> object:
+def _encode_method(owner: type, method: str, stable: bool) -> object:
     if not callable(getattr(owner, method, None)):
         raise InvalidTask(f"{owner.__qualname__} has no method {method!r}")
     if name := _importable_name(owner):
         return f"{name}.{method}"
     found = getattr(owner, method)
-    return _by_value(_as_call_on_instance(owner, found) or found, steady)
+    return _by_value(_as_call_on_instance(owner, found) or found, stable)
 
 
 def _refuse_inherited(function: Any) -> None:
@@ -100,12 +100,12 @@ def _as_call_on_instance(owner: object, function: Any) -> Callable[..., Any] | N
     return call
 
 
-def _by_value(function: Any, steady: bool) -> dict[str, str]:
+def _by_value(function: Any, stable: bool) -> dict[str, str]:
     import binascii
     import importlib.util
 
-    if steady:
-        from warlockd.client.steady import dumps
+    if stable:
+        from warlockd.client.stable_pickle import dumps
     else:
         from cloudpickle import dumps  # type: ignore[no-redef]
 

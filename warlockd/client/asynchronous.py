@@ -6,11 +6,11 @@ import os
 from collections.abc import Callable, Coroutine, Generator
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
-from warlockd.client import core
+from warlockd.client import methods
 from warlockd.client.connection import SILENCE, Connection, parting
+from warlockd.client.operations import Call, Feed, Operation, Steps, Transport
 from warlockd.client.outline import present
 from warlockd.client.results import Event, Json
-from warlockd.client.wire import Call, Errand, Feed, Link, Steps
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -102,7 +102,7 @@ class _Connection(Connection):
                     self._loop.remove_reader(self._socket.fileno())
 
 
-class _Switchboard(Link):
+class AsyncTransport(Transport):
     """One shared connection for each event loop that uses the client."""
 
     def __init__(self, socket: str | os.PathLike[str] | None, connect_timeout: float) -> None:
@@ -133,8 +133,8 @@ class _Switchboard(Link):
 class AsyncStream(Generic[T]):
     """What the daemon sends as it happens. It begins when it is awaited, entered or first iterated."""
 
-    def __init__(self, link: Link, feed: Feed[T]) -> None:
-        self._link = link
+    def __init__(self, transport: Transport, feed: Feed[T]) -> None:
+        self._link = transport
         self._feed = feed
 
     def __await__(self) -> Generator[Any, None, Self]:
@@ -166,7 +166,7 @@ class AsyncStream(Generic[T]):
 
 
 def _method(
-    describe: Callable[Concatenate[core.Core, P], Errand[T]],
+    describe: Callable[Concatenate[methods.BaseClient, P], Operation[T]],
 ) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
     async def method(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
         return await _drive(describe(self, *args, **kwargs).steps(self._link))
@@ -174,39 +174,39 @@ def _method(
     return present(method, describe, "AsyncClient")
 
 
-class AsyncClient(core.Core):
+class AsyncClient(methods.BaseClient):
     """`Client` for asyncio. Cancelling a call is safe, though a submission may have been made by then."""
 
-    _kind_of_link = _Switchboard
+    _transport_class = AsyncTransport
 
-    exec = _method(core.exec)
-    exec_delay = _method(core.exec_delay)
-    schedule = _method(core.schedule)
-    interval = _method(core.interval)
-    exec_many = _method(core.exec_many)
-    get = _method(core.get)
-    wait = _method(core.wait)
-    cancel_task = _method(core.cancel_task)
-    cancel_tasks = _method(core.cancel_tasks)
-    retry = _method(core.retry)
-    tasks = _method(core.tasks)
-    runs = _method(core.runs)
-    schedules = _method(core.schedules)
-    why = _method(core.why)
-    run_now = _method(core.run_now)
-    pause = _method(core.pause)
-    resume = _method(core.resume)
-    status = _method(core.status)
-    request = _method(core.request)
-    daemon_pid = _method(core.daemon_pid)
+    exec = _method(methods.exec)
+    exec_delay = _method(methods.exec_delay)
+    schedule = _method(methods.schedule)
+    interval = _method(methods.interval)
+    exec_many = _method(methods.exec_many)
+    get = _method(methods.get)
+    wait = _method(methods.wait)
+    cancel_task = _method(methods.cancel_task)
+    cancel_tasks = _method(methods.cancel_tasks)
+    retry = _method(methods.retry)
+    tasks = _method(methods.tasks)
+    runs = _method(methods.runs)
+    schedules = _method(methods.schedules)
+    why = _method(methods.why)
+    run_now = _method(methods.run_now)
+    pause = _method(methods.pause)
+    resume = _method(methods.resume)
+    status = _method(methods.status)
+    request = _method(methods.request)
+    daemon_pid = _method(methods.daemon_pid)
 
     def subscribe(self, pattern: str = "*") -> AsyncStream[Event]:
         """The events whose names match a shell glob."""
-        return AsyncStream(self._link, core.subscribe(pattern))
+        return AsyncStream(self._link, methods.subscribe(pattern))
 
     def follow(self, task_id: str) -> AsyncStream[str]:
         """What a task has printed, and then what it prints, until it is over."""
-        return AsyncStream(self._link, core.follow(task_id))
+        return AsyncStream(self._link, methods.follow(task_id))
 
     async def connect(self) -> Self:
         """Optional: it finds out now, and not at the first call, whether the daemon will serve us."""
@@ -222,3 +222,7 @@ class AsyncClient(core.Core):
 
     async def __aexit__(self, *exception: object) -> None:
         await self.close()
+
+
+# Closures that version 0.1 stored refer to the transport by this name.
+_Switchboard = AsyncTransport

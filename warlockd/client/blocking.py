@@ -9,11 +9,11 @@ from collections import deque
 from collections.abc import Callable
 from typing import Concatenate, Generic, ParamSpec, Self, TypeVar
 
-from warlockd.client import core
+from warlockd.client import methods
 from warlockd.client.connection import SILENCE, Connection
+from warlockd.client.operations import Feed, Operation, Steps, Transport
 from warlockd.client.outline import present
 from warlockd.client.results import Event, Json
-from warlockd.client.wire import Errand, Feed, Link, Steps
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -78,7 +78,7 @@ class _Connection(Connection):
             self._answers += answers
 
 
-class _Pool(Link):
+class _Pool(Transport):
     """Each call has a connection to itself, so there is no lock for a fork to catch held."""
 
     def __init__(self, socket: str | os.PathLike[str] | None, connect_timeout: float) -> None:
@@ -107,10 +107,10 @@ class _Pool(Link):
 class Stream(Generic[T]):
     """What the daemon sends as it happens. Iterate over it, and close it or leave its `with` block."""
 
-    def __init__(self, link: Link, feed: Feed[T]) -> None:
-        self._link = link
+    def __init__(self, transport: Transport, feed: Feed[T]) -> None:
+        self._link = transport
         self._feed = feed
-        _drive(feed.open(link))
+        _drive(feed.open(transport))
 
     def __iter__(self) -> Self:
         return self
@@ -136,7 +136,7 @@ class Stream(Generic[T]):
 
 
 def _method(
-    describe: Callable[Concatenate[core.Core, P], Errand[T]],
+    describe: Callable[Concatenate[methods.BaseClient, P], Operation[T]],
 ) -> Callable[Concatenate["Client", P], T]:
     def method(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
         return _drive(describe(self, *args, **kwargs).steps(self._link))
@@ -144,39 +144,39 @@ def _method(
     return present(method, describe, "Client")
 
 
-class Client(core.Core):
+class Client(methods.BaseClient):
     """Submits tasks to the daemon and asks after them. One client is safe across threads and forks."""
 
-    _kind_of_link = _Pool
+    _transport_class = _Pool
 
-    exec = _method(core.exec)
-    exec_delay = _method(core.exec_delay)
-    schedule = _method(core.schedule)
-    interval = _method(core.interval)
-    exec_many = _method(core.exec_many)
-    get = _method(core.get)
-    wait = _method(core.wait)
-    cancel_task = _method(core.cancel_task)
-    cancel_tasks = _method(core.cancel_tasks)
-    retry = _method(core.retry)
-    tasks = _method(core.tasks)
-    runs = _method(core.runs)
-    schedules = _method(core.schedules)
-    why = _method(core.why)
-    run_now = _method(core.run_now)
-    pause = _method(core.pause)
-    resume = _method(core.resume)
-    status = _method(core.status)
-    request = _method(core.request)
-    daemon_pid = _method(core.daemon_pid)
+    exec = _method(methods.exec)
+    exec_delay = _method(methods.exec_delay)
+    schedule = _method(methods.schedule)
+    interval = _method(methods.interval)
+    exec_many = _method(methods.exec_many)
+    get = _method(methods.get)
+    wait = _method(methods.wait)
+    cancel_task = _method(methods.cancel_task)
+    cancel_tasks = _method(methods.cancel_tasks)
+    retry = _method(methods.retry)
+    tasks = _method(methods.tasks)
+    runs = _method(methods.runs)
+    schedules = _method(methods.schedules)
+    why = _method(methods.why)
+    run_now = _method(methods.run_now)
+    pause = _method(methods.pause)
+    resume = _method(methods.resume)
+    status = _method(methods.status)
+    request = _method(methods.request)
+    daemon_pid = _method(methods.daemon_pid)
 
     def subscribe(self, pattern: str = "*") -> Stream[Event]:
         """The events whose names match a shell glob, from the moment that this returns."""
-        return Stream(self._link, core.subscribe(pattern))
+        return Stream(self._link, methods.subscribe(pattern))
 
     def follow(self, task_id: str) -> Stream[str]:
         """What a task has printed, and then what it prints, until it is over."""
-        return Stream(self._link, core.follow(task_id))
+        return Stream(self._link, methods.follow(task_id))
 
     def connect(self) -> Self:
         """Optional: it finds out now, and not at the first call, whether the daemon will serve us."""

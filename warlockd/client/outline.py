@@ -5,7 +5,7 @@ from functools import update_wrapper
 from types import GenericAlias
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, get_args, get_origin
 
-from warlockd.client.wire import Pages
+from warlockd.client.operations import Pages
 
 if TYPE_CHECKING:
     from inspect import Signature
@@ -16,9 +16,9 @@ _DEFAULTS: dict[object, object] = {bool: False, int: 0}
 
 
 def present(method: F, describe: Callable[..., Any], owner: str) -> F:
-    errand = describe.__annotations__["return"]
-    [outcome] = get_args(errand)
-    if errand.__origin__ is Pages:
+    operation = describe.__annotations__["return"]
+    [outcome] = get_args(operation)
+    if operation.__origin__ is Pages:
         outcome = GenericAlias(list, outcome)
     update_wrapper(method, describe, assigned=("__name__", "__doc__"))
     method.__qualname__ = f"{owner}.{describe.__name__}"

@@ -12,7 +12,7 @@ import pytest
 if TYPE_CHECKING:
     from warlockd import Client
 
-_PATIENCE = 60
+_TIMEOUT = 60
 _OF_ANOTHER_DAEMON = ("WARLOCKD_APP", "APPLICATION_ENV", "NOTIFY_SOCKET", "JOURNAL_STREAM")
 
 
@@ -77,7 +77,7 @@ def _daemon(config_file: Path, socket: str) -> Iterator[None]:
         env={name: value for name, value in os.environ.items() if name not in _OF_ANOTHER_DAEMON},
     )
     try:
-        for _ in range(_PATIENCE * 10):
+        for _ in range(_TIMEOUT * 10):
             if process.poll() is not None or _answers(socket):
                 break
         if process.returncode is not None or not _answers(socket):
@@ -86,7 +86,7 @@ def _daemon(config_file: Path, socket: str) -> Iterator[None]:
     finally:
         process.terminate()
         try:
-            process.wait(_PATIENCE)
+            process.wait(_TIMEOUT)
         finally:
             process.kill()
 

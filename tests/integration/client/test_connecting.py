@@ -11,7 +11,7 @@ import pytest
 from tests.support.clients import Relay
 from tests.support.waiting import PATIENCE, until
 from warlockd import Client, Command, Unavailable, protocol
-from warlockd.client import wire
+from warlockd.client import operations
 
 
 @pytest.fixture
@@ -22,7 +22,7 @@ def home(tmp_path, monkeypatch):
     monkeypatch.delenv("XDG_STATE_HOME", raising=False)
     monkeypatch.setattr(protocol, "SYSTEM_SOCKET", str(tmp_path / "system.sock"))
     private = lambda: [path for path in protocol.known_sockets() if not path.startswith("/run/")]  # noqa: E731
-    monkeypatch.setattr(wire, "known_sockets", private)
+    monkeypatch.setattr(operations, "known_sockets", private)
     return tmp_path
 
 
@@ -125,7 +125,7 @@ def test_a_hung_daemon(new_client, shared, monkeypatch):
     os.kill(shared.pid, signal.SIGSTOP)
     try:
         with monkeypatch.context() as patch, pytest.raises(Unavailable, match="not answered") as caught:
-            patch.setattr(wire, "ANSWER_SECONDS", 0.05)
+            patch.setattr(operations, "ANSWER_SECONDS", 0.05)
             client.exec(jobs.nothing)
     finally:
         os.kill(shared.pid, signal.SIGCONT)

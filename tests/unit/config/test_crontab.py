@@ -6,7 +6,7 @@ import tomllib
 import pytest
 from click.testing import CliRunner
 
-from warlockd.cli.crontab import import_crontab
+from warlockd.cli.commands.crontab import import_crontab
 from warlockd.config.appfile import write_app_file
 from warlockd.config.crontab import parse_crontab
 from warlockd.config.load import ConfigSource

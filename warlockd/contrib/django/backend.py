@@ -47,20 +47,20 @@ class Backend(BaseTaskBackend):  # type: ignore[misc]
         self.validate_task(task)
         if task.func.__module__ == "__main__":
             raise InvalidTask(f"{task.name} is in the main script, which no run imports: move it to a module")
-        ticket = results.write_ticket(task, self.alias)
+        info = results.describe_task(task, self.alias)
         submission = {
             "action": results.ACTION + task.module_path,
-            "params": [ticket, *normalize_json(args)],
+            "params": [info, *normalize_json(args)],
             "kwargs": normalize_json(kwargs),
-            "priority": ticket["priority"],
+            "priority": info["priority"],
             "queue": task.queue_name,
             **self._chosen(_TASK_OPTIONS),
         }
-        if ticket["run_after"] is None:
+        if info["run_after"] is None:
             task_id = self.client.exec(**submission)
         else:
-            task_id = self.client.schedule(datetime.fromtimestamp(ticket["run_after"], UTC), **submission)
-        result = results.new_result(task, task_id, ticket, args, kwargs)
+            task_id = self.client.schedule(datetime.fromtimestamp(info["run_after"], UTC), **submission)
+        result = results.new_result(task, task_id, info, args, kwargs)
         task_enqueued.send(type(self), task_result=result)
         return result
 
@@ -72,9 +72,9 @@ class Backend(BaseTaskBackend):  # type: ignore[misc]
         # An id may come from a visitor, who must not get by with guessing the start of one.
         if view["id"] != result_id or not view["action"].startswith(results.ACTION):
             raise TaskResultDoesNotExist(result_id)
-        stored, (ticket, *args) = read_task(view), view["params"]
-        task = results.find_task(stored.action.removeprefix(results.ACTION), ticket)
-        result = results.new_result(task, stored.id, ticket, args, view["kwargs"])
+        stored, (info, *args) = read_task(view), view["params"]
+        task = results.find_task(stored.action.removeprefix(results.ACTION), info)
+        result = results.new_result(task, stored.id, info, args, view["kwargs"])
 
         # A run that has ended since the view was taken must not be counted.
         ended = stored.attempts - (stored.status is Status.RUNNING)

@@ -25,7 +25,7 @@ _STAND_INS = {
 }
 
 
-class Ticket(TypedDict):
+class TaskInfo(TypedDict):
     """An enqueued task, less its path and arguments. It travels as the action's first param."""
 
     backend: str
@@ -36,8 +36,8 @@ class Ticket(TypedDict):
     enqueued_at: float
 
 
-def write_ticket(task: Task, backend: str) -> Ticket:
-    return Ticket(
+def describe_task(task: Task, backend: str) -> TaskInfo:
+    return TaskInfo(
         backend=backend,
         priority=int(task.priority),
         queue_name=task.queue_name,
@@ -47,32 +47,32 @@ def write_ticket(task: Task, backend: str) -> Ticket:
     )
 
 
-def find_task(path: str, ticket: Ticket) -> Task:
+def find_task(path: str, info: TaskInfo) -> Task:
     found = import_string(path)
     details = {
-        "backend": ticket["backend"],
-        "priority": ticket["priority"],
-        "queue_name": ticket["queue_name"],
-        "takes_context": ticket["takes_context"],
-        "run_after": site_time(ticket["run_after"]),
+        "backend": info["backend"],
+        "priority": info["priority"],
+        "queue_name": info["queue_name"],
+        "takes_context": info["takes_context"],
+        "run_after": site_time(info["run_after"]),
     }
     if isinstance(found, Task):
         return replace(found, **details)
-    return task_backends[ticket["backend"]].task_class(func=found, **details)  # `name = task(function)`
+    return task_backends[info["backend"]].task_class(func=found, **details)  # `name = task(function)`
 
 
-def new_result(task: Task, task_id: str, ticket: Ticket, args: Any, kwargs: Any) -> TaskResult:
+def new_result(task: Task, task_id: str, info: TaskInfo, args: Any, kwargs: Any) -> TaskResult:
     return TaskResult(
         task=task,
         id=task_id,
         status=TaskResultStatus.READY,
-        enqueued_at=site_time(ticket["enqueued_at"]),
+        enqueued_at=site_time(info["enqueued_at"]),
         started_at=None,
         last_attempted_at=None,
         finished_at=None,
         args=args,
         kwargs=kwargs,
-        backend=ticket["backend"],
+        backend=info["backend"],
         errors=[],
         worker_ids=[],
     )

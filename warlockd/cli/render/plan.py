@@ -2,8 +2,8 @@
 
 import itertools
 
-from warlockd.cli import display, timeline
-from warlockd.cli.display import Cell, Styled, format_clock
+from warlockd.cli.render import terminal, timeline
+from warlockd.cli.render.terminal import Cell, Styled, format_clock
 from warlockd.model import format_duration
 from warlockd.schedule.plan import Event, Outlook, Plan
 from warlockd.schedule.words import count
@@ -13,13 +13,13 @@ _KINDS_BY_INTEREST = ("catchup", "skip", "run")
 
 def print_report(plan: Plan, premise: str, timezone: str, most: int) -> None:
     """`most` bounds each part, so that the report stays readable with any number of schedules."""
-    display.print_line(Styled(premise, "bold"))
-    display.print_line(
+    terminal.print_line(Styled(premise, "bold"))
+    terminal.print_line(
         Styled(f"Looking ahead to {moment(plan.until, timezone)}. Times are in {timezone}.", "dim")
     )
-    display.print_line()
+    terminal.print_line()
     if not plan.outlooks:
-        display.print_line("No schedules are configured.")
+        terminal.print_line("No schedules are configured.")
         return
     shown = plan.outlooks if len(plan.outlooks) <= most else sorted(plan.outlooks, key=_interest)[:most]
     timeline.draw(plan, shown, timezone)
@@ -29,13 +29,13 @@ def print_report(plan: Plan, premise: str, timezone: str, most: int) -> None:
 
 
 def outage_premise(stop: float, start: float, timezone: str) -> str:
-    same_day = display.local_time(stop, timezone).date() == display.local_time(start, timezone).date()
+    same_day = terminal.local_time(stop, timezone).date() == terminal.local_time(start, timezone).date()
     end = format_clock(start, timezone) if same_day else moment(start, timezone)
     return f"If the daemon is down from {moment(stop, timezone)} to {end} ({format_duration(start - stop)})"
 
 
 def moment(at: float, timezone: str) -> str:
-    local = display.local_time(at, timezone)
+    local = terminal.local_time(at, timezone)
     return f"{local:%a} {local.day} {local:%b %Y} {format_clock(at, timezone)}"
 
 
@@ -49,9 +49,9 @@ def _print_start(plan: Plan, timezone: str, most: int) -> None:
     summary = (
         f"{caught_up:,} caught up, {skipped:,} skipped" if caught_up or skipped else "nothing to catch up"
     )
-    display.print_line()
-    display.print_line(Styled("As it starts", "bold"), f": {summary}")
-    display.print_table([], (_start_row(plan, event, timezone) for event in events[:most]))
+    terminal.print_line()
+    terminal.print_line(Styled("As it starts", "bold"), f": {summary}")
+    terminal.print_table([], (_start_row(plan, event, timezone) for event in events[:most]))
     _print_rest(len(events) - most)
 
 
@@ -70,12 +70,12 @@ def _start_row(plan: Plan, event: Event, timezone: str) -> list[Cell]:
 def _print_runs(plan: Plan, timezone: str, most: int) -> None:
     firsts = itertools.chain(*(itertools.islice(outlook.runs(plan.until), 1) for outlook in plan.outlooks))
     runs = sorted(firsts, key=lambda event: event.at)
-    display.print_line()
+    terminal.print_line()
     if not runs:
-        display.print_line("No regular run falls in this time.")
+        terminal.print_line("No regular run falls in this time.")
         return
-    display.print_line(Styled("Next regular run of each", "bold"))
-    display.print_table([], (_run_row(plan, event, timezone) for event in runs[:most]))
+    terminal.print_line(Styled("Next regular run of each", "bold"))
+    terminal.print_table([], (_run_row(plan, event, timezone) for event in runs[:most]))
     _print_rest(len(runs) - most)
 
 
@@ -88,7 +88,7 @@ def _run_row(plan: Plan, event: Event, timezone: str) -> list[Cell]:
 
 def _print_rest(number: int) -> None:
     if number > 0:
-        display.print_line(Styled(f"and {count(number, 'more schedule')}", "dim"))
+        terminal.print_line(Styled(f"and {count(number, 'more schedule')}", "dim"))
 
 
 def _interest(outlook: Outlook) -> tuple[int, float]:
@@ -100,8 +100,8 @@ def _interest(outlook: Outlook) -> tuple[int, float]:
 
 def _short(at: float, plan: Plan, timezone: str) -> str:
     """A time with no more of its date than it takes to tell it from the plan's start."""
-    local = display.local_time(at, timezone)
-    days = abs((local.date() - display.local_time(plan.start, timezone).date()).days)
+    local = terminal.local_time(at, timezone)
+    days = abs((local.date() - terminal.local_time(plan.start, timezone).date()).days)
     if days > 6:
         return moment(at, timezone)
     return f"{local:%a} {format_clock(at, timezone)}" if days else format_clock(at, timezone)

@@ -2,13 +2,13 @@
 
 import click
 
-from warlockd.cli import display, phrases
-from warlockd.cli.connecting import connect, socket_options
-from warlockd.cli.display import Cell, Styled
-from warlockd.cli.finding import get_each
-from warlockd.cli.grid import Column, Line, print_grid
+from warlockd.cli.lookup import get_each
 from warlockd.cli.options import json_option
-from warlockd.cli.phrases import Clock
+from warlockd.cli.render import phrases, terminal
+from warlockd.cli.render.phrases import Clock
+from warlockd.cli.render.table import Column, Line, print_grid
+from warlockd.cli.render.terminal import Cell, Styled
+from warlockd.cli.target import connect, socket_options
 from warlockd.client.blocking import Client
 from warlockd.client.results import Json
 from warlockd.model import Status
@@ -32,19 +32,19 @@ def status(socket: str | None, as_json: bool) -> None:
     client = connect(socket)
     report = client.status()
     if as_json:
-        display.print_json(report)
+        terminal.print_json(report)
         return
     clock = Clock.of(report)
     worries = worries_in(report)
-    display.print_line(
+    terminal.print_line(
         Styled(f"Needs attention: {'; '.join(worries)}.", "bold red")
         if worries
         else Styled("All is well.", "bold green")
     )
     _print_problems(report["problems"])
     _print_failing(client, report, clock)
-    display.print_line()
-    display.print_table([], ([Styled(label, "bold"), text] for label, text in _facts(report, clock)))
+    terminal.print_line()
+    terminal.print_table([], ([Styled(label, "bold"), text] for label, text in _facts(report, clock)))
 
 
 def worries_in(report: Json) -> list[str]:
@@ -73,10 +73,10 @@ def upcoming_in(report: Json) -> list[Json]:
 
 def _print_problems(problems: list[str]) -> None:
     if problems:
-        display.print_line()
-        display.print_line(Styled("Refused config", "bold"), Styled(" (warlockd check lists it all)", "dim"))
+        terminal.print_line()
+        terminal.print_line(Styled("Refused config", "bold"), Styled(" (warlockd check lists it all)", "dim"))
     for problem in problems[:_MAX_PROBLEMS]:
-        display.print_line(f"  {problem}")
+        terminal.print_line(f"  {problem}")
 
 
 def _print_failing(client: Client, report: Json, clock: Clock) -> None:
@@ -95,11 +95,11 @@ def _print_failing(client: Client, report: Json, clock: Clock) -> None:
                 "".join(causes),
             ]
         )
-    display.print_line()
-    display.print_line(Styled("Failing schedules", "bold"), Styled(" (warlockd why TAG says more)", "dim"))
+    terminal.print_line()
+    terminal.print_line(Styled("Failing schedules", "bold"), Styled(" (warlockd why TAG says more)", "dim"))
     print_grid([Column("", 20), Column(""), Column("", spare=2), Column("", 24, spare=1)], rows)
     if more := report["schedules"]["failing"] - len(rows):
-        display.print_line(Styled(f"  and {more:,} more", "dim"))
+        terminal.print_line(Styled(f"  and {more:,} more", "dim"))
 
 
 def _facts(report: Json, clock: Clock) -> list[tuple[str, str]]:
@@ -140,7 +140,7 @@ def schedules(socket: str | None, app: str | None, failing: bool, as_json: bool)
         if app in (None, schedule["app"]) and (not failing or is_failing(schedule))
     ]
     if as_json:
-        display.print_json_list(found)
+        terminal.print_json_list(found)
         return
     report = client.status()
     clock = Clock.of(report)
@@ -155,11 +155,11 @@ def schedules(socket: str | None, app: str | None, failing: bool, as_json: bool)
     ]
     print_grid(columns, (_schedule_row(schedule, clock) for schedule in found))
     if not found:
-        display.warn(
+        terminal.warn(
             "No schedule matches." if report["schedules"]["total"] else "No schedules are configured."
         )
     if report["problems"]:
-        display.warn("Part of the config is refused, so some may be missing: see `warlockd status`.")
+        terminal.warn("Part of the config is refused, so some may be missing: see `warlockd status`.")
 
 
 def is_failing(schedule: Json) -> bool:
@@ -174,7 +174,7 @@ def _schedule_row(schedule: Json, clock: Clock) -> list[Cell | Line]:
         last = [Styled("under way", "cyan")]
     elif schedule["recent"]:
         result = schedule["recent"][-1]
-        last = [display.status_cell(result["status"]), Styled(f" {clock.relative(result['finished'])}")]
+        last = [terminal.status_cell(result["status"]), Styled(f" {clock.relative(result['finished'])}")]
     return [
         schedule["name"],
         schedule["description"] + zone,

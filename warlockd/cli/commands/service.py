@@ -4,7 +4,7 @@ import select
 
 import click
 
-from warlockd.cli.connecting import connect, socket_options
+from warlockd.cli.target import connect, socket_options
 from warlockd.client.blocking import Client
 from warlockd.errors import ConfigError, Unavailable, WarlockdError
 from warlockd.model import printable

@@ -32,7 +32,7 @@ _refs = itertools.count(1)
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 
 
-class Link:
+class Transport:
     """A client's way to the daemon. Each kind of client keeps its connections in its own way."""
 
     def __init__(self, socket: str | os.PathLike[str] | None, connect_timeout: float) -> None:
@@ -66,14 +66,14 @@ class Link:
             yield search.pause()
 
 
-class Errand(Generic[T]):
+class Operation(Generic[T]):
     """What a client's method sets out to do."""
 
-    def steps(self, link: Link) -> Steps[T]:
+    def steps(self, transport: Transport) -> Steps[T]:
         raise NotImplementedError
 
 
-class Call(Errand[T]):
+class Call(Operation[T]):
     """One request, and how to read its answer."""
 
     def __init__(
@@ -95,25 +95,25 @@ class Call(Errand[T]):
         self._sent_to: str | None = None
         """Only this daemon would know the request for a resend."""
 
-    def steps(self, link: Link) -> Steps[T]:
-        connection, answer = yield from self.ask(link)
+    def steps(self, transport: Transport) -> Steps[T]:
+        connection, answer = yield from self.ask(transport)
         connection.release(self.ref, is_answered=answer["ref"] is not None and "item" not in answer)
         if "item" in answer:
             raise InvalidTask(f"{self._op} has many answers: call the method of that name")
         return self.outcome(answer)
 
-    def ask(self, link: Link, *, is_private: bool = False) -> Steps[tuple[Connection, Json]]:
+    def ask(self, transport: Transport, *, is_private: bool = False) -> Steps[tuple[Connection, Json]]:
         """Sends the request until there is an answer, and hands over the connection that it came by."""
         while True:
             line, answer = self.line(), None
             try:
-                connection = yield from link.reach(self._sent_to, is_private=is_private)
+                connection = yield from transport.reach(self._sent_to, is_private=is_private)
             except Unavailable as error:
                 raise self._unanswered(error) from None
             was_in_use = connection.has_answered
             try:
                 was_sent = connection.send(self.ref, line)
-                answer = yield partial(connection.receive, self.ref, self._patience())
+                answer = yield partial(connection.receive, self.ref, self._answer_timeout())
             finally:
                 if answer is None or answer is SILENCE:
                     connection.release(self.ref, is_answered=False)
@@ -157,7 +157,7 @@ class Call(Errand[T]):
             raise self._unanswered(error, is_in_doubt=answer["ref"] is None)
         raise error
 
-    def _patience(self) -> float | None:
+    def _answer_timeout(self) -> float | None:
         """Seconds to wait for an answer before taking the daemon for hung."""
         return ANSWER_SECONDS
 
@@ -184,7 +184,7 @@ class Wait(Call[T]):
         super().__init__("wait", {"id": task_id, "timeout": timeout}, read)
         self._deadline = None if timeout is None else time.monotonic() + timeout
 
-    def _patience(self) -> float | None:
+    def _answer_timeout(self) -> float | None:
         return None if self._deadline is None else max(0, self._deadline - time.monotonic()) + 1
 
     def _pause_after_loss(self) -> float:
@@ -199,16 +199,16 @@ class Wait(Call[T]):
         return WaitTimeout(f"the task {task_id} is not known to be over: the daemon did not answer", task_id)
 
 
-class DaemonPid(Errand[int]):
+class DaemonPid(Operation[int]):
     """Asks the kernel and not the daemon, which may be hung, or number its processes otherwise."""
 
-    def steps(self, link: Link) -> Steps[int]:
-        connection = yield from link.reach(is_private=True)
+    def steps(self, transport: Transport) -> Steps[int]:
+        connection = yield from transport.reach(is_private=True)
         connection.close()
         return connection.daemon_pid
 
 
-class Pages(Errand[list[T]]):
+class Pages(Operation[list[T]]):
     """A listing that comes a page at a time, so that the daemon is never long about any of it."""
 
     def __init__(self, op: str, fields: Json, read: Callable[[Any], T], limit: int | None = None) -> None:
@@ -217,13 +217,13 @@ class Pages(Errand[list[T]]):
         self._read = read
         self._limit = limit
 
-    def steps(self, link: Link) -> Steps[list[T]]:
+    def steps(self, transport: Transport) -> Steps[list[T]]:
         items: list[T] = []
         fields = dict(self._fields)
         while (wanted := _PAGE if self._limit is None else self._limit - len(items)) > 0:
             if self._op == "tasks":
                 fields["limit"] = min(_PAGE, wanted)
-            page: Json = yield from Call(self._op, fields, dict).steps(link)
+            page: Json = yield from Call(self._op, fields, dict).steps(transport)
             items += map(self._read, page["items"])
             fields["after"] = page["next"]
             if page["next"] is None:
@@ -244,17 +244,17 @@ class Feed(Generic[T]):
         self._first: Json | None = None
         self._is_closed = False
 
-    def open(self, link: Link) -> Steps[None]:
+    def open(self, transport: Transport) -> Steps[None]:
         if self._connection is None and not self._is_closed:
             self._call = Call(self._op, self._fields, dict)
-            self._connection, self._first = yield from self._call.ask(link, is_private=True)
+            self._connection, self._first = yield from self._call.ask(transport, is_private=True)
             if self._is_closed or "item" not in self._first:
                 self._end(self._first)
 
-    def next(self, link: Link, timeout: float | None) -> Steps[T | None]:
+    def next(self, transport: Transport, timeout: float | None) -> Steps[T | None]:
         """None at the end."""
         while True:
-            yield from self.open(link)
+            yield from self.open(transport)
             if not (connection := self._connection):
                 return None
             first, self._first = self._first, None

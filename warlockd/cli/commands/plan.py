@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from warlockd.cli import display
-from warlockd.cli.display import Cell, Styled
 from warlockd.cli.options import TIME_FORMS, TIMEZONE, config_option, env_option, json_option, parse_time
+from warlockd.cli.render import terminal
+from warlockd.cli.render.terminal import Cell, Styled
 from warlockd.model import printable
 from warlockd.schedule.when import When, parse_when
 from warlockd.schedule.zones import format_time
@@ -50,21 +50,21 @@ def next_(words: tuple[str, ...], timezone: str, number: int, origin: str, as_js
         raise click.BadParameter(printable(f"{error}{hint}"), param_hint="EXPR") from None
     dues = list(itertools.islice(when.dues(parse_time(origin, "--from", timezone, now)), number))
     if as_json:
-        display.print_json_list(format_time(due, timezone) for due in dues)
+        terminal.print_json_list(format_time(due, timezone) for due in dues)
         return
-    display.print_line(Styled(when.describe(), "bold"), Styled(f" ({timezone})", "dim"))
-    display.print_table([], _due_rows(when, dues, now))
+    terminal.print_line(Styled(when.describe(), "bold"), Styled(f" ({timezone})", "dim"))
+    terminal.print_table([], _due_rows(when, dues, now))
     if not dues and not when.at_boot:
-        display.print_line("It is never due again.")
+        terminal.print_line("It is never due again.")
 
 
 def _due_rows(when: When, dues: list[float], now: float) -> Iterator[list[Cell]]:
     offset = None
     for due in dues:
-        local = display.local_time(due, when.timezone)
+        local = terminal.local_time(due, when.timezone)
         change = "" if offset in (None, local.utcoffset()) else ", after the clocks change"
         offset = local.utcoffset()
-        distance = Styled(display.format_relative(due, now) + change, "yellow" if change else "dim")
+        distance = Styled(terminal.format_relative(due, now) + change, "yellow" if change else "dim")
         yield [f"{local:%a} {format_time(due, when.timezone)}", distance]
 
 
@@ -102,12 +102,12 @@ def plan(
       warlockd plan --down 11:00 14:00
       warlockd plan --down "fri 18:00" "mon 08:00" --until +6h
     """
-    from warlockd.cli.plan_report import print_report
+    from warlockd.cli.render.plan import print_report
     from warlockd.config.load import load_config
 
     config = load_config(config_file, environment, or_system=True)
     for problem in (*config.problems, *config.warnings):
-        display.warn(str(problem))
+        terminal.warn(str(problem))
     made, premise = _make_plan(config, down, until, time.time())
     if as_json:
         _print_events(made, config.timezone, limit or _EVENTS_LISTED)
@@ -119,8 +119,8 @@ def _make_plan(
     config: "Config", down: tuple[str, str] | None, until: str | None, now: float
 ) -> "tuple[Plan, str]":
     """The plan, and what it supposes."""
-    from warlockd.cli.history import read_history
-    from warlockd.cli.plan_report import moment, outage_premise
+    from warlockd.cli.commands.history import read_history
+    from warlockd.cli.render.plan import moment, outage_premise
     from warlockd.host.locks import is_listening
     from warlockd.schedule.plan import StartPolicy, plan_outage, plan_running, plan_start
 
@@ -151,7 +151,7 @@ def _make_plan(
 
 def _print_events(made: "Plan", timezone: str, limit: int) -> None:
     events = made.events()
-    display.print_json_list(
+    terminal.print_json_list(
         {
             "at": format_time(event.at, timezone),
             "due": format_time(event.due, timezone),
@@ -163,4 +163,4 @@ def _print_events(made: "Plan", timezone: str, limit: int) -> None:
     )
     if left_out := next(events, None):
         at = format_time(left_out.at, timezone)
-        display.warn(f"The list stops after {limit:,} events, at {at}. Raise --limit for more.")
+        terminal.warn(f"The list stops after {limit:,} events, at {at}. Raise --limit for more.")

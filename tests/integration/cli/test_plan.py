@@ -13,10 +13,10 @@ import click
 import pytest
 from click.testing import CliRunner
 
-from warlockd.cli import foresight
-from warlockd.cli.display import text_width
-from warlockd.cli.history import history as history_command
+from warlockd.cli.commands.history import history as history_command
+from warlockd.cli.commands.plan import next_, plan
 from warlockd.cli.options import parse_time
+from warlockd.cli.render.terminal import text_width
 from warlockd.config.load import load_config
 from warlockd.errors import WarlockdError
 from warlockd.protocol import use_address
@@ -54,7 +54,7 @@ def output_of(command, *arguments, exit_code=0):
 
 
 def program(command):
-    return [sys.executable, "-c", f"from warlockd.cli.foresight import {command}; {command}()"]
+    return [sys.executable, "-c", f"from warlockd.cli.commands.plan import {command}; {command}()"]
 
 
 def on_terminal(command, *arguments, columns, **variables):
@@ -73,17 +73,17 @@ def on_terminal(command, *arguments, columns, **variables):
 
 def test_next_gives_words_and_times():
     arguments = ["30 2 * * *", "--timezone", "europe/berlin", "--from", "2030-03-30", "-n", "2"]
-    words, first, second = output_of(foresight.next_, *arguments).splitlines()
+    words, first, second = output_of(next_, *arguments).splitlines()
     assert words == "at 02:30 every day (Europe/Berlin)"
     assert first.startswith("Sat 2030-03-30T02:30:00+01:00")
     assert second.startswith("Sun 2030-03-31T03:00:00+02:00") and second.endswith("after the clocks change")
-    times = json.loads(output_of(foresight.next_, *arguments, "--json"))
+    times = json.loads(output_of(next_, *arguments, "--json"))
     assert times == ["2030-03-30T02:30:00+01:00", "2030-03-31T03:00:00+02:00"]
 
 
 def test_next_of_what_is_never_due_again():
-    assert "never due again" in output_of(foresight.next_, "1000000000")
-    assert json.loads(output_of(foresight.next_, "@reboot", "--json")) == []
+    assert "never due again" in output_of(next_, "1000000000")
+    assert json.loads(output_of(next_, "@reboot", "--json")) == []
 
 
 @pytest.mark.parametrize(
@@ -96,11 +96,11 @@ def test_next_of_what_is_never_due_again():
     ],
 )
 def test_next_refuses_bad_input(arguments, message):
-    assert message in output_of(foresight.next_, *arguments, exit_code=2)
+    assert message in output_of(next_, *arguments, exit_code=2)
 
 
 def test_plan_as_json(configure):
-    events = json.loads(output_of(foresight.plan, *configure(), *OUTAGE, "--json"))
+    events = json.loads(output_of(plan, *configure(), *OUTAGE, "--json"))
     assert [list(event) for event in events] == [["at", "due", "tag", "kind", "reason"]] * 29
     assert [(event["at"], event["due"][11:16], event["tag"], event["kind"]) for event in events[:3]] == [
         ("2030-03-07T14:00:00+01:00", "13:15", "check-failed", "skip"),
@@ -111,7 +111,7 @@ def test_plan_as_json(configure):
 
 
 def test_plan_draws_the_outage(configure):
-    report = output_of(foresight.plan, *configure(), *OUTAGE)
+    report = output_of(plan, *configure(), *OUTAGE)
     assert report.startswith("If the daemon is down from Thu 7 Mar 2030 11:00 to 14:00 (3h)\n")
     assert re.search(r"^distribute +░+✕░+◆─+●─+●─+ +3$", report, re.MULTILINE)
     assert re.search(r"^nightly-report +░+─+●─+ +1$", report, re.MULTILINE)
@@ -128,7 +128,7 @@ def test_plan_uses_the_history_only_while_the_daemon_is_stopped(configure):
         history.baseline(config.schedules[0], 0)
 
     def kinds():
-        events = json.loads(output_of(foresight.plan, *arguments, "--json", "--until", "+6s"))
+        events = json.loads(output_of(plan, *arguments, "--json", "--until", "+6s"))
         return [(event["tag"], event["kind"]) for event in events]
 
     assert kinds() == [("yearly", "catchup"), ("boot", "run")]
@@ -140,7 +140,7 @@ def test_plan_uses_the_history_only_while_the_daemon_is_stopped(configure):
 
 def test_plan_stays_bounded(configure):
     arguments = configure([{"tag": f"job{number}", "when": "@every 1ms"} for number in range(300)])
-    report = output_of(foresight.plan, *arguments, "--down", "11:00", "+300d", "--limit", "5")
+    report = output_of(plan, *arguments, "--down", "11:00", "+300d", "--limit", "5")
     assert len(report.splitlines()) < 35 and "and 295 more schedules" in report and "2,000+" in report
     listing = subprocess.run([*program("plan"), *arguments, "--json", "--limit", "7"], capture_output=True)
     assert len(json.loads(listing.stdout)) == 7 and b"stops after 7 events" in listing.stderr
@@ -148,18 +148,18 @@ def test_plan_stays_bounded(configure):
 
 @pytest.mark.parametrize("times", [["1970-01-02", "9998-12-31"], ["now", "+1ms", "--until", "+1ms"]])
 def test_plan_draws_any_span(configure, times):
-    assert "nightly-report" in output_of(foresight.plan, *configure(), "--down", *times)
+    assert "nightly-report" in output_of(plan, *configure(), "--down", *times)
 
 
 def test_plan_with_no_schedules(configure):
-    assert "No schedules are configured." in output_of(foresight.plan, *configure([]))
+    assert "No schedules are configured." in output_of(plan, *configure([]))
 
 
 @pytest.mark.parametrize(
     "times", [["--down", "2030-03-07", "2030-03-06"], [*OUTAGE, "--until", "2030-03-07"]]
 )
 def test_plan_refuses_times_out_of_order(configure, times):
-    assert "is not after" in output_of(foresight.plan, *configure(), *times, exit_code=2)
+    assert "is not after" in output_of(plan, *configure(), *times, exit_code=2)
 
 
 @pytest.mark.parametrize("columns", [40, 80, 200])
@@ -190,11 +190,11 @@ def test_plan_finds_a_daemon_whose_socket_has_a_long_path(tmp_path):
     (folder := tmp_path / ("deep" * 30)).mkdir()
     config = folder / "agent.json"
     config.write_text(json.dumps({"socket": {"path": "s.sock"}}))
-    assert output_of(foresight.plan, "--config", str(config)).startswith("If the daemon starts now")
+    assert output_of(plan, "--config", str(config)).startswith("If the daemon starts now")
     with socket.socket(socket.AF_UNIX) as listener:
         use_address(listener.bind, str(folder / "s.sock"))
         listener.listen()
-        assert output_of(foresight.plan, "--config", str(config)).startswith("From now")
+        assert output_of(plan, "--config", str(config)).startswith("From now")
 
 
 def test_history(configure):

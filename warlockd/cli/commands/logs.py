@@ -7,12 +7,12 @@ from typing import NoReturn
 
 import click
 
-from warlockd.cli import display, phrases
-from warlockd.cli.connecting import connect, connect_patiently, socket_options
-from warlockd.cli.finding import find_schedule, find_task, tasks_named
-from warlockd.cli.following import EXIT_INTERRUPTED, report_error, report_failure
+from warlockd.cli.commands.wait import EXIT_INTERRUPTED, report_error, report_failure
+from warlockd.cli.lookup import find_schedule, find_task, tasks_named
 from warlockd.cli.options import json_option
-from warlockd.cli.phrases import Clock
+from warlockd.cli.render import phrases, terminal
+from warlockd.cli.render.phrases import Clock
+from warlockd.cli.target import connect, connect_patiently, socket_options
 from warlockd.client.blocking import Client
 from warlockd.client.results import Event, Json, Run, Task
 from warlockd.errors import Unavailable
@@ -72,14 +72,14 @@ def _last_runs(client: Client, name: str, most: int) -> list[tuple[str, Task | R
         if len(runs) < most:
             runs += [(task.id, run) for run in client.runs(task.id, limit=most - len(runs))]
     if not runs:
-        display.warn(f"warlockd: {phrases.short(found[0].id)} is {found[0].status}, and has not run")
+        terminal.warn(f"warlockd: {phrases.short(found[0].id)} is {found[0].status}, and has not run")
     return runs[::-1]
 
 
 def _print_runs(client: Client, runs: list[tuple[str, Task | Run]], *, headed: bool, as_json: bool) -> None:
     if as_json:
         fields = ("status", "started", "finished", "exit_code", "error", "output")
-        display.print_json_list(
+        terminal.print_json_list(
             {"id": task_id, **{name: getattr(run, name) for name in fields}} for task_id, run in runs
         )
         return
@@ -87,19 +87,19 @@ def _print_runs(client: Client, runs: list[tuple[str, Task | Run]], *, headed: b
     for task_id, run in runs:
         if clock:
             _print_heading(task_id, run.started, clock)
-        display.print_output(run.output)
+        terminal.print_output(run.output)
         if run.status is not Status.COMPLETE and run.status.is_over:
             report_error(f"warlockd: {phrases.short(task_id)} {phrases.ending(run.status)}", run.error)
 
 
 def _print_heading(task_id: str, started: datetime | None, clock: Clock) -> None:
     start = f", started {clock.exact(started)}" if started else ""
-    display.warn(f"==> {phrases.short(task_id)}{start} <==")
+    terminal.warn(f"==> {phrases.short(task_id)}{start} <==")
 
 
 def _follow_task(client: Client, task_id: str) -> None:
     for text in client.follow(task_id):
-        display.print_output(text)
+        terminal.print_output(text)
     report_failure(client.get(task_id))
 
 
@@ -119,7 +119,7 @@ def _follow_schedule(client: Client, name: str, clock: Clock) -> NoReturn:
         for task in tasks_named(client, name, 1):
             follow(task)
         if not shown:
-            display.warn(f"warlockd: waiting for the next run of {name}")
+            terminal.warn(f"warlockd: waiting for the next run of {name}")
         try:
             for event in starts:
                 if _belongs(event, schedule):

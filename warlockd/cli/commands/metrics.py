@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import click
 
-from warlockd.cli import display
-from warlockd.cli.connecting import connect, socket_options
+from warlockd.cli.commands.status import is_failing
 from warlockd.cli.options import json_option
-from warlockd.cli.overview import is_failing
+from warlockd.cli.render import terminal
+from warlockd.cli.target import connect, socket_options
 from warlockd.client.results import Json
 from warlockd.errors import Unavailable, WarlockdError
 
@@ -60,7 +60,7 @@ def metrics(socket: str | None, output: str | None, as_json: bool) -> None:
 
 def _publish(families: list[Family], output: str | None, as_json: bool) -> None:
     if as_json:
-        display.print_json_list(
+        terminal.print_json_list(
             {"name": f"warlockd_{family.name}{suffix}", "labels": labels, "value": value}
             for family in families
             for labels, value, suffix in family.samples
@@ -68,7 +68,7 @@ def _publish(families: list[Family], output: str | None, as_json: bool) -> None:
     elif output:
         _replace_file(output, _as_text(families))
     else:
-        display.print_output(_as_text(families))
+        terminal.print_output(_as_text(families))
 
 
 def _as_text(families: Iterable[Family]) -> str:

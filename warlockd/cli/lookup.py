@@ -8,10 +8,10 @@ from typing import Any
 
 import click
 
-from warlockd.cli import phrases
 from warlockd.cli.options import parse_time
+from warlockd.cli.render import phrases
 from warlockd.client.blocking import Client
-from warlockd.client.core import Filters
+from warlockd.client.methods import Filters
 from warlockd.client.results import Json, Task
 from warlockd.errors import InvalidTask, UnknownTask
 from warlockd.model import Status

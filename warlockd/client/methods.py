@@ -9,8 +9,8 @@ from operator import itemgetter
 from typing import Any, TypedDict, Unpack
 
 from warlockd.client.actions import ActionLike, encode_action
+from warlockd.client.operations import Call, DaemonPid, Feed, Operation, Pages, Transport, Wait
 from warlockd.client.results import Event, Json, Run, Task, read_event, read_run, read_task
-from warlockd.client.wire import Call, DaemonPid, Errand, Feed, Link, Pages, Wait
 from warlockd.errors import InvalidTask
 from warlockd.model import parse_duration
 from warlockd.protocol import new_ids
@@ -40,8 +40,8 @@ class Filters(TypedDict, total=False):
     until: datetime | None
 
 
-class Core:
-    _kind_of_link: type[Link]
+class BaseClient:
+    _transport_class: type[Transport]
 
     def __init__(
         self,
@@ -52,13 +52,13 @@ class Core:
         connect_timeout: Duration = 2,
     ) -> None:
         """Tasks run in the configured `app`, or else in the caller's own context, with `env` added."""
-        self._link = self._kind_of_link(socket, _seconds("connect_timeout", connect_timeout))
+        self._link = self._transport_class(socket, _seconds("connect_timeout", connect_timeout))
         self._app = app
         self._env = dict(env) if env else None
 
 
 def exec(
-    client: Core,
+    client: BaseClient,
     action: ActionLike,
     params: Sequence[Any] = (),
     tag: str | None = None,
@@ -71,7 +71,7 @@ def exec(
 
 
 def exec_delay(
-    client: Core,
+    client: BaseClient,
     delay: Duration,
     action: ActionLike,
     params: Sequence[Any] = (),
@@ -87,7 +87,7 @@ def exec_delay(
 
 
 def schedule(
-    client: Core,
+    client: BaseClient,
     when: datetime,
     action: ActionLike,
     params: Sequence[Any] = (),
@@ -101,7 +101,7 @@ def schedule(
 
 
 def interval(
-    client: Core,
+    client: BaseClient,
     seconds: Duration,
     action: ActionLike,
     params: Sequence[Any] = (),
@@ -117,7 +117,7 @@ def interval(
 
 
 def exec_many(
-    client: Core,
+    client: BaseClient,
     action: ActionLike,
     list_of_params: Iterable[Sequence[Any]],
     *,
@@ -135,12 +135,12 @@ def exec_many(
     return Call("submit", fields, itemgetter("ids"), task_id=ids[0] if ids else None)
 
 
-def get(client: Core, task_id: str) -> Call[Task]:
+def get(client: BaseClient, task_id: str) -> Call[Task]:
     """The task as it stands. An id may be shortened to a unique prefix, here as everywhere."""
     return Call("get", {"id": task_id}, read_task)
 
 
-def wait(client: Core, task_id: str, timeout: Duration | None = None) -> Wait[Task]:
+def wait(client: BaseClient, task_id: str, timeout: Duration | None = None) -> Wait[Task]:
     """The task once it is over. Raises TimeoutError if it is not by then."""
     if timeout is None and hasattr(sys, "warlockd_run"):
         raise InvalidTask(
@@ -150,68 +150,68 @@ def wait(client: Core, task_id: str, timeout: Duration | None = None) -> Wait[Ta
     return Wait(task_id, seconds, read_task)
 
 
-def cancel_task(client: Core, task_id: str) -> Call[bool]:
+def cancel_task(client: BaseClient, task_id: str) -> Call[bool]:
     """True, or False where the task is unknown or over. A run gets SIGTERM, and SIGKILL 5 s later."""
     return Call("cancel", {"id": task_id}, itemgetter("cancelled"))
 
 
-def cancel_tasks(client: Core, **filters: Unpack[Filters]) -> Pages[str]:
+def cancel_tasks(client: BaseClient, **filters: Unpack[Filters]) -> Pages[str]:
     """Cancels every unfinished task that matches, and returns their ids."""
     return Pages("cancel_where", {"where": _selection(filters)}, str)
 
 
-def retry(client: Core, task_id: str) -> Call[str]:
+def retry(client: BaseClient, task_id: str) -> Call[str]:
     """Runs a finished task again. It keeps its id, unless it is a schedule's: the id is returned."""
     return Call("retry", {"id": task_id}, itemgetter("id"), repeatable=False)
 
 
-def tasks(client: Core, *, limit: int | None = 50, **filters: Unpack[Filters]) -> Pages[Task]:
+def tasks(client: BaseClient, *, limit: int | None = 50, **filters: Unpack[Filters]) -> Pages[Task]:
     """The most recently changed first. For a task's result, output and whole error, use `get`."""
     return Pages("tasks", {"where": _selection(filters)}, read_task, limit)
 
 
-def runs(client: Core, task_id: str, *, limit: int | None = None) -> Pages[Run]:
+def runs(client: BaseClient, task_id: str, *, limit: int | None = None) -> Pages[Run]:
     """A task's finished runs, newest first: each attempt, and an interval's last 100 executions."""
     return Pages("runs", {"id": task_id}, read_run, limit)
 
 
-def schedules(client: Core) -> Pages[Json]:
+def schedules(client: BaseClient) -> Pages[Json]:
     """The configured schedules, each with its next start and recent results."""
     return Pages("schedules", {}, dict)
 
 
-def why(client: Core, tag: str) -> Call[Json]:
+def why(client: BaseClient, tag: str) -> Call[Json]:
     """One schedule, with its history record and the latest decision about it."""
     return Call("schedule", {"name": tag}, dict)
 
 
-def run_now(client: Core, tag: str) -> Call[str]:
+def run_now(client: BaseClient, tag: str) -> Call[str]:
     """Starts an execution of a schedule, paused or not, and returns its id."""
     [task_id] = new_ids(1)
     return Call("run_now", {"name": tag, "new_id": task_id}, itemgetter("id"), task_id=task_id)
 
 
-def pause(client: Core, tag: str) -> Call[bool]:
+def pause(client: BaseClient, tag: str) -> Call[bool]:
     """Skips a schedule's occurrences until it is resumed. False if it was paused already."""
     return Call("pause", {"name": tag}, itemgetter("changed"))
 
 
-def resume(client: Core, tag: str) -> Call[bool]:
+def resume(client: BaseClient, tag: str) -> Call[bool]:
     """False if it was not paused."""
     return Call("resume", {"name": tag}, itemgetter("changed"))
 
 
-def status(client: Core) -> Call[Json]:
+def status(client: BaseClient) -> Call[Json]:
     """The daemon's health, slots, backlog and counts."""
     return Call("status", {}, dict)
 
 
-def request(client: Core, /, op: str, **fields: Any) -> Call[Json]:
+def request(client: BaseClient, /, op: str, **fields: Any) -> Call[Json]:
     """Any request of the protocol that has one answer, such as "reload". It is not sent twice."""
     return Call(op, fields, dict, repeatable=False)
 
 
-def daemon_pid(client: Core) -> Errand[int]:
+def daemon_pid(client: BaseClient) -> Operation[int]:
     """As this process numbers it: 0 if the daemon is in a container that it cannot see into."""
     return DaemonPid()
 
@@ -235,7 +235,7 @@ def follow(task_id: str) -> Feed[str]:
 
 
 def _submit(
-    client: Core,
+    client: BaseClient,
     timing: Json,
     action: ActionLike,
     params: Sequence[Any],
@@ -246,12 +246,12 @@ def _submit(
 ) -> Call[str]:
     ids = new_ids(1)
     fields = _submission(client, timeout, options) | timing
-    fields["action"] = encode_action(action, steady="every" in timing)
+    fields["action"] = encode_action(action, stable="every" in timing)
     fields |= {"params": _check_params(params), "ids": ids, "tag": tag, "overwrite": bool(overwrite) or None}
     return Call("submit", fields, lambda answer: answer["ids"][0], task_id=ids[0])
 
 
-def _submission(client: Core, timeout: Duration | None, options: Options) -> Json:
+def _submission(client: BaseClient, timeout: Duration | None, options: Options) -> Json:
     app = client._app or os.environ.get("WARLOCKD_APP")
     fields: Json = {"app": app} if app else {"context": _own_context()}
     if client._env:

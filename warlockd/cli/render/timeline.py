@@ -5,8 +5,8 @@ import math
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 
-from warlockd.cli import display, grid
-from warlockd.cli.display import Styled
+from warlockd.cli.render import table, terminal
+from warlockd.cli.render.terminal import Styled
 from warlockd.schedule.plan import Outlook, Plan
 
 RUN = Styled("●", "green")
@@ -45,26 +45,26 @@ class Scale:
 
 
 def draw(plan: Plan, outlooks: Sequence[Outlook], timezone: str) -> None:
-    width = min(display.drawing_width(), _WIDEST)
-    names = [display.plain(outlook.entry.name) for outlook in outlooks]
-    name_width = min(max(map(display.text_width, names)), max(width // 4, 4))
+    width = min(terminal.drawing_width(), _WIDEST)
+    names = [terminal.plain(outlook.entry.name) for outlook in outlooks]
+    name_width = min(max(map(terminal.text_width, names)), max(width // 4, 4))
     totals = [_total(plan, outlook) for outlook in outlooks]
     total_width = max(map(len, ["runs", *totals]))
     scale = Scale(plan, max(width - name_width - total_width - 4, 8))
     margin = " " * (name_width + 2)
 
     labels, ruler = _axis(scale, timezone)
-    display.print_line(margin, labels)
-    display.print_line(margin, *_merged(ruler), Styled("runs".rjust(total_width + 2), "dim"))
+    terminal.print_line(margin, labels)
+    terminal.print_line(margin, *_merged(ruler), Styled("runs".rjust(total_width + 2), "dim"))
     used: set[Styled] = set()
     for outlook, name, total in zip(outlooks, names, totals, strict=True):
         marks = _row(plan, outlook, scale)
         used.update(marks)
-        display.print_line(_fitted(name, name_width), "  ", *_merged(marks), total.rjust(total_width + 2))
+        terminal.print_line(_fitted(name, name_width), "  ", *_merged(marks), total.rjust(total_width + 2))
     legend = [
         (_drawable(mark), Styled(f" {word}  ", "dim")) for mark, word in _LEGEND.items() if mark in used
     ]
-    display.print_line(margin if width >= 60 else "", *itertools.chain(*legend))
+    terminal.print_line(margin if width >= 60 else "", *itertools.chain(*legend))
 
 
 def count_up(items: Iterator[object]) -> str:
@@ -107,7 +107,7 @@ def _cells(outlook: Outlook, scale: Scale, after: float, until: float) -> Iterat
 def _axis(scale: Scale, timezone: str) -> tuple[str, list[Styled]]:
     least = scale.span / scale.cells * _LABEL_ROOM
     step = next((step for step in _STEPS if step >= least), math.ceil(least / _DAY) * _DAY)
-    first = display.local_time(scale.first, timezone)
+    first = terminal.local_time(scale.first, timezone)
     midnight = first.replace(hour=0, minute=0, second=0, microsecond=0)
     labels, ruler = "", [IDLE] * scale.cells
     # Steps go by the wall clock, so that labels stay round across a change of the clocks.
@@ -126,7 +126,7 @@ def _axis(scale: Scale, timezone: str) -> tuple[str, list[Styled]]:
 
 
 def _label(at: float, step: int, timezone: str) -> str:
-    moment = display.local_time(at, timezone)
+    moment = terminal.local_time(at, timezone)
     if step > 28 * _DAY:
         return f"{moment:%b %Y}"
     if step > 2 * _DAY:
@@ -143,8 +143,8 @@ def _merged(marks: list[Styled]) -> list[Styled]:
 
 def _drawable(marks: Styled) -> Styled:
     """The same in ASCII, for an output that cannot carry the rest."""
-    return Styled(display.drawable(marks.text, marks.text.translate(_ASCII)), marks.style)
+    return Styled(terminal.drawable(marks.text, marks.text.translate(_ASCII)), marks.style)
 
 
 def _fitted(name: str, width: int) -> str:
-    return display.pad("".join(part.text for part in grid.cut([Styled(name)], width)), width)
+    return terminal.pad("".join(part.text for part in table.cut([Styled(name)], width)), width)

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from warlockd.cli import display
-from warlockd.cli.display import Cell
 from warlockd.cli.options import config_option, env_option, json_option
+from warlockd.cli.render import terminal
+from warlockd.cli.render.terminal import Cell
 from warlockd.errors import WarlockdError
 from warlockd.model import Level, format_duration
 
@@ -35,21 +35,21 @@ def history(config_file: str | None, environment: str | None, as_json: bool) -> 
     config = load_config(config_file, environment, or_system=True)
     records = sorted(read_history(config.history_file).values(), key=name_of)
     if as_json:
-        display.print_json_list(records)
+        terminal.print_json_list(records)
         return
     if not config.catchup:
-        display.warn("Catch-up is disabled, so nothing is being recorded. task.catchup.enabled turns it on.")
+        terminal.warn("Catch-up is disabled, so nothing is being recorded. task.catchup.enabled turns it on.")
     if not records:
-        display.print_line(f"There are no records in {config.history_file}.")
+        terminal.print_line(f"There are no records in {config.history_file}.")
     now = time.time()
-    display.print_table(
+    terminal.print_table(
         ["SCHEDULE", "WHEN", "STATUS", f"DUE ({config.timezone})", "LAST EXECUTION"],
         (
             [
                 name_of(record),
                 record["when"],
-                display.status_cell(record["status"]),
-                display.format_moment(record["due"], config.timezone),
+                terminal.status_cell(record["status"]),
+                terminal.format_moment(record["due"], config.timezone),
                 _last_execution(record, now, config.timezone),
             ]
             for record in records
@@ -60,14 +60,16 @@ def history(config_file: str | None, environment: str | None, as_json: bool) -> 
 def _last_execution(record: "Record", now: float, timezone: str) -> Cell:
     if record["started"] is None:
         return None
-    started = display.format_relative(record["started"], now)
+    started = terminal.format_relative(record["started"], now)
     facts = [f"{started} as a catch-up" if record["catchup"] else started]
     if record["finished"] is not None:
         facts.append(f"took {format_duration(max(record['finished'] - record['started'], 0))}")
     if record["exit_code"]:
         facts.append(f"exit {record['exit_code']}")
     if record["handled_through"] > record["due"]:
-        facts.append(f"later ones skipped up to {display.format_moment(record['handled_through'], timezone)}")
+        facts.append(
+            f"later ones skipped up to {terminal.format_moment(record['handled_through'], timezone)}"
+        )
     return ", ".join(facts)
 
 

@@ -4,12 +4,12 @@ import math
 from datetime import datetime
 from typing import NamedTuple
 
-from warlockd.cli import display, grid, phrases
-from warlockd.cli.display import Cell, Styled
-from warlockd.cli.finding import FAILED
-from warlockd.cli.grid import Column, Line
-from warlockd.cli.overview import pools_in, upcoming_in, worries_in
-from warlockd.cli.phrases import Clock
+from warlockd.cli.commands.status import pools_in, upcoming_in, worries_in
+from warlockd.cli.lookup import FAILED
+from warlockd.cli.render import phrases, table, terminal
+from warlockd.cli.render.phrases import Clock
+from warlockd.cli.render.table import Column, Line
+from warlockd.cli.render.terminal import Cell, Styled
 from warlockd.client.blocking import Client
 from warlockd.client.results import Json, Task
 from warlockd.model import Status
@@ -53,7 +53,7 @@ def draw(snapshot: Snapshot, age: float, width: int, height: int | None) -> list
     sections = [_running(snapshot, clock), _next(report, clock), _failed(snapshot, clock)]
     room = None if height is None else height - len(lines) - 2 * len(sections)
     shares = list(zip(sections, _share([len(each.rows) for each in sections], room), strict=True))
-    rows = grid.lay_out(
+    rows = table.lay_out(
         _COLUMNS, [*(row for each, count in shares for row in each.rows[:count]), _RULER], width
     )
     for section, count in shares:
@@ -63,7 +63,7 @@ def draw(snapshot: Snapshot, age: float, width: int, height: int | None) -> list
             note = f"  {hidden:,} more"
         lines += [[], [Styled(section.title, "bold"), Styled(note, "dim")], *rows[:count]]
         del rows[:count]
-    return [grid.cut(grid.as_line(line), width) for line in lines[:height]]
+    return [table.cut(table.as_line(line), width) for line in lines[:height]]
 
 
 def _share(wanted: list[int], room: int | None) -> list[int]:
@@ -75,8 +75,8 @@ def _share(wanted: list[int], room: int | None) -> list[int]:
 
 def _title(report: Json, clock: Clock, width: int) -> Line:
     left = [Styled("warlockd", "bold"), Styled(f"  up {clock.since(report['started'])}", "dim")]
-    time = f"{display.local_time(clock.now, clock.timezone):%H:%M:%S} {clock.timezone}"
-    return [*left, Styled(" " * max(width - grid.width_of(left) - len(time), 2) + time, "dim")]
+    time = f"{terminal.local_time(clock.now, clock.timezone):%H:%M:%S} {clock.timezone}"
+    return [*left, Styled(" " * max(width - table.width_of(left) - len(time), 2) + time, "dim")]
 
 
 def _health(report: Json) -> Line:
@@ -87,7 +87,7 @@ def _health(report: Json) -> Line:
 
 
 def _gauges(report: Json, width: int) -> list[Line]:
-    full, empty = list(display.drawable("■·", "#."))
+    full, empty = list(terminal.drawable("■·", "#."))
     pools = pools_in(report)[:_MAX_POOLS]
     cells = max(min(_WIDEST_GAUGE, width - 30), 4)
     rows: list[list[Cell | Line]] = []
@@ -102,7 +102,7 @@ def _gauges(report: Json, width: int) -> list[Line]:
         rows.append([name, [*bar, Styled(f" {used}/{limit}")]])
     backlog = phrases.backlog(report)
     rows.append(["backlog", Styled(backlog, "yellow") if backlog else Styled("none", "dim")])
-    return grid.lay_out([Column("", 12), Column("", cells + 8)], rows, width)
+    return table.lay_out([Column("", 12), Column("", cells + 8)], rows, width)
 
 
 def _running(snapshot: Snapshot, clock: Clock) -> _Section:

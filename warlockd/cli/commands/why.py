@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import click
 
-from warlockd.cli import display, phrases
-from warlockd.cli.connecting import connect, socket_options, start_command
-from warlockd.cli.display import Styled
-from warlockd.cli.finding import advising, execution_ids, get_each, left_out_for, with_advice
+from warlockd.cli.lookup import advising, execution_ids, get_each, left_out_for, with_advice
 from warlockd.cli.options import json_option
-from warlockd.cli.phrases import Clock
+from warlockd.cli.render import phrases, terminal
+from warlockd.cli.render.phrases import Clock
+from warlockd.cli.render.terminal import Styled
+from warlockd.cli.target import connect, socket_options, start_command
 from warlockd.cli.verdicts import Verdict, is_at_boot, judge
 from warlockd.client.blocking import Client
 from warlockd.client.results import Json, Task
@@ -54,16 +54,16 @@ def why(socket: str | None, tag: str, as_json: bool) -> None:
     schedule, verdict, facts = explanation
     if as_json:
         summary = f"{verdict.headline} {verdict.reason}".strip()
-        display.print_json({**schedule, "verdict": verdict.kind, "summary": summary})
+        terminal.print_json({**schedule, "verdict": verdict.kind, "summary": summary})
         return
     when = f"  {schedule['description']} ({schedule['timezone']})" if "when" in schedule else ""
-    display.print_line(Styled(schedule["name"], "bold"), Styled(when, "dim"))
-    display.print_line()
-    display.print_line(Styled(verdict.headline, f"bold {_STYLES.get(verdict.kind, '')}"))
+    terminal.print_line(Styled(schedule["name"], "bold"), Styled(when, "dim"))
+    terminal.print_line()
+    terminal.print_line(Styled(verdict.headline, f"bold {_STYLES.get(verdict.kind, '')}"))
     if verdict.reason:
-        display.print_line(verdict.reason)
-    display.print_line()
-    display.print_table([], ([Styled(label, "dim"), text] for label, text in facts))
+        terminal.print_line(verdict.reason)
+    terminal.print_line()
+    terminal.print_table([], ([Styled(label, "dim"), text] for label, text in facts))
 
 
 def _ask_daemon(client: Client, tag: str) -> Explanation:
@@ -94,7 +94,7 @@ def _ask_daemon(client: Client, tag: str) -> Explanation:
 
 
 def _ask_files(tag: str, absence: Unavailable) -> Explanation:
-    from warlockd.cli.history import read_history
+    from warlockd.cli.commands.history import read_history
     from warlockd.config.load import load_config
     from warlockd.host.locks import is_listening
     from warlockd.schedule.names import pick_schedule

@@ -4,13 +4,13 @@ import json
 
 import click
 
-from warlockd.cli import display, phrases
-from warlockd.cli.connecting import connect, socket_options
-from warlockd.cli.display import Cell, Styled
-from warlockd.cli.finding import filter_options, find_task, read_filters, tag_advice
-from warlockd.cli.grid import Column, print_grid
+from warlockd.cli.lookup import filter_options, find_task, read_filters, tag_advice
 from warlockd.cli.options import json_option
-from warlockd.cli.phrases import Clock
+from warlockd.cli.render import phrases, terminal
+from warlockd.cli.render.phrases import Clock
+from warlockd.cli.render.table import Column, print_grid
+from warlockd.cli.render.terminal import Cell, Styled
+from warlockd.cli.target import connect, socket_options
 from warlockd.client.results import Json, Run, Task
 from warlockd.model import Status, format_duration
 
@@ -46,15 +46,15 @@ def tasks(socket: str | None, typed_filters: Json, limit: int, as_json: bool) ->
     found = client.tasks(limit=limit + 1 if limit else None, **filters)
     shown = found[: limit or None]
     if as_json:
-        display.print_json_list(
+        terminal.print_json_list(
             {name: value for name, value in task._asdict().items() if name not in _UNLISTED} for task in shown
         )
     else:
         _print_tasks(shown, clock)
     if len(found) > len(shown):
-        display.warn(f"There are more than these {limit:,}: raise -n, or give -n 0 for all.")
+        terminal.warn(f"There are more than these {limit:,}: raise -n, or give -n 0 for all.")
     elif not found and ((advice := tag_advice(client, filters)) or not as_json):
-        display.warn(f"No task matches.{advice}" if filters else "There are no tasks.")
+        terminal.warn(f"No task matches.{advice}" if filters else "There are no tasks.")
 
 
 def _print_tasks(found: list[Task], clock: Clock) -> None:
@@ -74,7 +74,7 @@ def _print_tasks(found: list[Task], clock: Clock) -> None:
             [
                 phrases.short(task.id),
                 task.name,
-                display.status_cell(task.status),
+                terminal.status_cell(task.status),
                 clock.exact(task.started) if task.started else None,
                 _length(task, clock),
                 *(getattr(task, name) for name in varying),
@@ -126,21 +126,21 @@ def show(socket: str | None, name: str, limit: int, as_json: bool) -> None:
     stored = client.request("get", id=task.id)
     arguments = {"params": stored["params"], "kwargs": stored["kwargs"]}
     if as_json:
-        display.print_json({**task._asdict(), **arguments, "runs": [run._asdict() for run in runs]})
+        terminal.print_json({**task._asdict(), **arguments, "runs": [run._asdict() for run in runs]})
         return
     clock = Clock.of(client.status())
-    display.print_line(Styled(task.id, "bold"), f"  {task.name}  ", display.status_cell(task.status))
+    terminal.print_line(Styled(task.id, "bold"), f"  {task.name}  ", terminal.status_cell(task.status))
     facts = _facts(task, arguments, clock)
-    display.print_table([], ([Styled(f"  {label}", "dim"), text] for label, text in facts.items() if text))
+    terminal.print_table([], ([Styled(f"  {label}", "dim"), text] for label, text in facts.items() if text))
     if runs and len(runs) == limit and runs[0].number > 1:
-        display.print_line()
-        display.print_line(Styled(f"These are its last {limit} runs. -n 0 shows all that are kept.", "dim"))
+        terminal.print_line()
+        terminal.print_line(Styled(f"These are its last {limit} runs. -n 0 shows all that are kept.", "dim"))
     for run in runs:
         _print_run(task, run, clock)
     if task.status is Status.RUNNING and task.started:
-        display.print_line()
+        terminal.print_line()
         heading = Styled(f"Attempt {task.attempts}  ", "bold")
-        display.print_line(heading, display.status_cell(task.status), f" for {clock.since(task.started)}")
+        terminal.print_line(heading, terminal.status_cell(task.status), f" for {clock.since(task.started)}")
         _print_tail(task, task.output)
 
 
@@ -164,24 +164,24 @@ def _print_run(task: Task, run: Run, clock: Clock) -> None:
     is_one_of_many = task.period or run.execution > 1
     heading = f"Execution {run.execution}, attempt" if is_one_of_many else "Attempt"
     facts = [f"started {clock.exact(run.started)}", f"took {phrases.took(run)}", *phrases.usage(run)]
-    display.print_line()
-    display.print_line(Styled(f"{heading} {run.attempt}  ", "bold"), display.status_cell(run.status))
-    display.print_line(Styled(f"  {', '.join(facts)}", "dim"))
+    terminal.print_line()
+    terminal.print_line(Styled(f"{heading} {run.attempt}  ", "bold"), terminal.status_cell(run.status))
+    terminal.print_line(Styled(f"  {', '.join(facts)}", "dim"))
     _print_tail(task, run.output)
-    for line in display.lines_of(run.error) if run.error else ():
-        display.print_line(Styled(f"  {line}", "red"))
+    for line in terminal.lines_of(run.error) if run.error else ():
+        terminal.print_line(Styled(f"  {line}", "red"))
     if run.result is not None:
-        display.print_line(Styled("  Result  ", "dim"), _brief(run.result))
+        terminal.print_line(Styled("  Result  ", "dim"), _brief(run.result))
 
 
 def _print_tail(task: Task, output: str) -> None:
-    lines = display.lines_of(output.rstrip()) if output.strip() else []
+    lines = terminal.lines_of(output.rstrip()) if output.strip() else []
     if earlier := len(lines[:-_OUTPUT_LINES]):
-        display.print_line(
+        terminal.print_line(
             Styled(f"  | ({earlier:,} more before: warlockd logs {phrases.short(task.id)})", "dim")
         )
     for line in lines[-_OUTPUT_LINES:]:
-        display.print_line(Styled("  | ", "dim"), _shortened(line))
+        terminal.print_line(Styled("  | ", "dim"), _shortened(line))
 
 
 def _brief(value: object) -> str:

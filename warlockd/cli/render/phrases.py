@@ -4,9 +4,9 @@ import signal
 from datetime import datetime
 from typing import NamedTuple
 
-from warlockd.cli import display
-from warlockd.cli.display import Styled
-from warlockd.cli.grid import Line
+from warlockd.cli.render import terminal
+from warlockd.cli.render.table import Line
+from warlockd.cli.render.terminal import Styled
 from warlockd.client.results import Json, Run, Task
 from warlockd.model import Status, format_duration, format_size
 from warlockd.protocol import SHORT_ID
@@ -32,18 +32,18 @@ class Clock(NamedTuple):
         return cls(answer["now"], answer["timezone"])
 
     def relative(self, at: float | datetime) -> str:
-        told = display.format_relative(_seconds(at), self.now)
+        told = terminal.format_relative(_seconds(at), self.now)
         return "just now" if told == "now" and _seconds(at) < self.now else told
 
     def exact(self, at: float | datetime) -> str:
-        return display.format_moment(_seconds(at), self.timezone)
+        return terminal.format_moment(_seconds(at), self.timezone)
 
     def spoken(self, at: float | datetime) -> str:
         """Such as "today at 02:30" or "on Thu 7 Mar 2030 at 14:00:05"."""
-        local, today = (display.local_time(each, self.timezone) for each in (_seconds(at), self.now))
+        local, today = (terminal.local_time(each, self.timezone) for each in (_seconds(at), self.now))
         near = {-1: "yesterday", 0: "today", 1: "tomorrow"}.get((local.date() - today.date()).days)
         day = near or f"on {local:%a} {local.day} {local:%b %Y}"
-        return f"{day} at {display.format_clock(_seconds(at), self.timezone)}"
+        return f"{day} at {terminal.format_clock(_seconds(at), self.timezone)}"
 
     def since(self, at: float | datetime) -> str:
         return format_duration(max(round(self.now - _seconds(at)), 0))
@@ -65,7 +65,7 @@ def took(run: Task | Run) -> str | None:
 
 def cause(run: Task | Run) -> str:
     """The line of an error that says most: a traceback's last."""
-    return display.lines_of((run.error or "").strip())[-1]
+    return terminal.lines_of((run.error or "").strip())[-1]
 
 
 def usage(run: Task | Run) -> list[str]:
@@ -101,7 +101,7 @@ def prospect(task: Task, clock: Clock) -> str:
 
 def sparkline(results: list[Json]) -> Line:
     """Oldest first. A bar's height is the execution's length. What did not complete has a mark instead."""
-    *bars, failed, cancelled = list(display.drawable("▁▂▃▄▅▆▇█✕·", "__..--==xo"))
+    *bars, failed, cancelled = list(terminal.drawable("▁▂▃▄▅▆▇█✕·", "__..--==xo"))
     longest = max((each["seconds"] for each in results if each["status"] == Status.COMPLETE), default=0)
     line = []
     for result in results:
@@ -110,7 +110,7 @@ def sparkline(results: list[Json]) -> Line:
             mark = bars[round(result["seconds"] / (longest or 1) * (len(bars) - 1))]
         else:
             mark = failed if status.is_failure else cancelled
-        line.append(Styled(mark, display.status_cell(status).style))
+        line.append(Styled(mark, terminal.status_cell(status).style))
     return line
 
 

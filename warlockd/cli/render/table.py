@@ -4,8 +4,8 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from warlockd.cli import display
-from warlockd.cli.display import GAP, Cell, Styled
+from warlockd.cli.render import terminal
+from warlockd.cli.render.terminal import GAP, Cell, Styled
 
 Line = list[Styled]
 
@@ -20,8 +20,8 @@ class Column(NamedTuple):
 
 
 def print_grid(columns: Sequence[Column], rows: Iterable[Sequence[Cell | Line]]) -> None:
-    for line in lay_out(columns, rows, display.drawing_width() if sys.stdout.isatty() else None):
-        display.print_line(*line)
+    for line in lay_out(columns, rows, terminal.drawing_width() if sys.stdout.isatty() else None):
+        terminal.print_line(*line)
 
 
 def lay_out(
@@ -51,11 +51,11 @@ def lay_out(
 
 def as_line(cell: Cell | Line) -> Line:
     parts: Sequence[Cell] = cell if isinstance(cell, list) else [cell]
-    return [display.clean(part) for part in parts]
+    return [terminal.clean(part) for part in parts]
 
 
 def width_of(line: Line) -> int:
-    return sum(display.text_width(part.text) for part in line)
+    return sum(terminal.text_width(part.text) for part in line)
 
 
 def cut(line: Line, width: int) -> Line:
@@ -64,13 +64,13 @@ def cut(line: Line, width: int) -> Line:
     kept, room = [], max(width - 1, 0)
     for part in line:
         text = part.text[:room]
-        while display.text_width(text) > room:
+        while terminal.text_width(text) > room:
             text = text[:-1]
         kept.append(Styled(text, part.style))
-        room -= display.text_width(text)
+        room -= terminal.text_width(text)
         if text != part.text:
             break
-    return [*kept, Styled(display.drawable("…", "~"), "dim")]
+    return [*kept, Styled(terminal.drawable("…", "~"), "dim")]
 
 
 def _fit(columns: Sequence[Column], wanted: dict[int, int], width: int) -> dict[int, int]:

@@ -10,11 +10,11 @@ from typing import Any
 
 import click
 
-from warlockd.cli import display
-from warlockd.cli.connecting import connect, socket_options_without_env
-from warlockd.cli.following import hand_over, wait_option
+from warlockd.cli.commands.wait import hand_over, wait_option
 from warlockd.cli.options import DURATION, TIME_FORMS, json_option, parse_time, parsed_by
-from warlockd.cli.phrases import Clock
+from warlockd.cli.render import terminal
+from warlockd.cli.render.phrases import Clock
+from warlockd.cli.target import connect, socket_options_without_env
 from warlockd.model import RLIMITS, Action, Command, parse_rlimit, split_name
 
 
@@ -148,7 +148,7 @@ def exec_(
             task_id = client.exec_delay(delay or 0, action, params, **options)
     if at is not None:
         past = ", so it runs now" if due < clock.now else ""
-        display.warn(f"Due {clock.spoken(due)} {clock.timezone}, {clock.relative(due)}{past}.")
+        terminal.warn(f"Due {clock.spoken(due)} {clock.timezone}, {clock.relative(due)}{past}.")
     hand_over(socket, task_id, wait, as_json)
 
 

@@ -2,8 +2,8 @@
 
 import click
 
-from warlockd.cli import display
 from warlockd.cli.options import env_option, json_option
+from warlockd.cli.render import terminal
 from warlockd.errors import ConfigError
 from warlockd.model import printable
 from warlockd.schedule.words import count
@@ -30,16 +30,16 @@ def check(config_file: str | None, environment: str | None, system: bool, as_jso
         config = load_config(config_file, environment, system=system, or_system=True)
     except ConfigError as error:
         if as_json:
-            display.print_json({"problems": str(error).split("\n"), "warnings": []})
+            terminal.print_json({"problems": str(error).split("\n"), "warnings": []})
         raise
     checker = Checker(config)
     checker.check()
     problems = [str(problem) for problem in (*config.problems, *checker.problems)]
     warnings = [str(warning) for warning in (*config.warnings, *checker.unchecked)]
     if as_json:
-        display.print_json({"problems": problems, "warnings": warnings})
+        terminal.print_json({"problems": problems, "warnings": warnings})
     for warning in warnings:
-        display.warn(f"warning: {warning}")
+        terminal.warn(f"warning: {warning}")
     if problems:
         raise ConfigError("\n".join(problems))
     if not as_json:

@@ -5,7 +5,7 @@ import sys
 
 SCRIPT = """
 import enum, sys
-from warlockd.client.steady import dumps
+from warlockd.client.stable_pickle import dumps
 
 class Colour(enum.Enum):
     RED = "red"

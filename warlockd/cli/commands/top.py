@@ -16,13 +16,13 @@ from typing import Literal
 
 import click
 
-from warlockd.cli import display, grid
-from warlockd.cli.connecting import connect, socket_options
-from warlockd.cli.dashboard import Snapshot, draw
-from warlockd.cli.display import Styled
-from warlockd.cli.grid import Line
+from warlockd.cli.commands.status import upcoming_in
 from warlockd.cli.options import json_option
-from warlockd.cli.overview import upcoming_in
+from warlockd.cli.render import table, terminal
+from warlockd.cli.render.table import Line
+from warlockd.cli.render.terminal import Styled
+from warlockd.cli.render.top import Snapshot, draw
+from warlockd.cli.target import connect, socket_options
 from warlockd.client.blocking import Client
 from warlockd.errors import WarlockdError
 
@@ -49,10 +49,10 @@ def top(socket: str | None, once: bool, as_json: bool) -> None:
     snapshot = Snapshot.take(client)
     if as_json:
         tasks = {name: [task._asdict() for task in getattr(snapshot, name)] for name in ("running", "failed")}
-        display.print_json({"status": snapshot.status, **tasks})
+        terminal.print_json({"status": snapshot.status, **tasks})
     elif once or not sys.stdout.isatty():
-        for line in draw(snapshot, 0, display.drawing_width(), None):
-            display.print_line(*line)
+        for line in draw(snapshot, 0, terminal.drawing_width(), None):
+            terminal.print_line(*line)
     else:
         with contextlib.suppress(KeyboardInterrupt):
             _watch(client, snapshot)
@@ -66,33 +66,33 @@ def _watch(client: Client, snapshot: Snapshot) -> None:
     signal.signal(signal.SIGWINCH, lambda *_: news.put("resized"))
     signal.signal(signal.SIGTERM, lambda *_: news.put("quit"))
     threading.Thread(target=_listen, args=(client, news), daemon=True).start()
-    console, taken, trouble = display.console(), time.monotonic(), None
+    console, taken, error_text = terminal.console(), time.monotonic(), None
     with _reading_keys(news), console.screen() as screen:
         while True:
             age, (width, height) = time.monotonic() - taken, console.size
             lines = (
-                _draw_trouble(trouble, width)[: height - 1]
-                if trouble
+                _draw_error_text(error_text, width)[: height - 1]
+                if error_text
                 else draw(snapshot, age, width, height - 1)
             )
-            lines += [[]] * (height - 1 - len(lines)) + [grid.cut([Styled("q to leave", "dim")], width)]
+            lines += [[]] * (height - 1 - len(lines)) + [table.cut([Styled("q to leave", "dim")], width)]
             console.control(Control.home())
             screen.update(Text("\n").join(Text.assemble(*line) for line in lines))
-            lifetime = math.inf if trouble else _lifetime(snapshot)
+            lifetime = math.inf if error_text else _lifetime(snapshot)
             heard = _gather(news, min(1 - (snapshot.status["now"] + age) % 1, max(lifetime - age, 0)))
             if "quit" in heard:
                 return
             if "changed" in heard or time.monotonic() - taken >= lifetime:
                 try:
-                    snapshot, taken, trouble = Snapshot.take(client), time.monotonic(), None
+                    snapshot, taken, error_text = Snapshot.take(client), time.monotonic(), None
                 except WarlockdError as error:
-                    trouble = str(error)
+                    error_text = str(error)
 
 
-def _draw_trouble(trouble: str, width: int) -> list[Line]:
+def _draw_error_text(error_text: str, width: int) -> list[Line]:
     return [
         [Styled("Waiting for the daemon.", "bold red")],
-        *map(grid.as_line, textwrap.wrap(trouble, width)),
+        *map(table.as_line, textwrap.wrap(error_text, width)),
     ]
 
 

@@ -17,7 +17,7 @@ from django.utils.json import normalize_json
 
 import warlockd
 from warlockd.contrib.django import results
-from warlockd.contrib.django.results import Ticket
+from warlockd.contrib.django.results import TaskInfo
 from warlockd.errors import WarlockdError
 
 
@@ -32,11 +32,11 @@ class _Path:
             raise AttributeError(name)
         return _Path(*self.__names, name)
 
-    def __call__(self, ticket: Ticket, /, *args: Any, **kwargs: Any) -> object:
+    def __call__(self, info: TaskInfo, /, *args: Any, **kwargs: Any) -> object:
         try:
             if not apps.ready:  # Or else `app.preload` or `app.bootstrap` has seen to it.
                 django.setup()
-            return _attempt(_begin(".".join(self.__names), ticket, args, kwargs))
+            return _attempt(_begin(".".join(self.__names), info, args, kwargs))
         except SystemExit as leave:
             error = RuntimeError(f"the task called exit({leave.code!r}), which Django counts as a failure")
             results.label(error, results.class_path(leave))
@@ -52,10 +52,10 @@ class _Path:
 run = _Path()
 
 
-def _begin(path: str, ticket: Ticket, args: Any, kwargs: Any) -> TaskResult:
+def _begin(path: str, info: TaskInfo, args: Any, kwargs: Any) -> TaskResult:
     this_run = warlockd.current()
-    task = results.find_task(path, ticket)
-    result = results.new_result(task, this_run.task_id, ticket, args, kwargs)
+    task = results.find_task(path, info)
+    result = results.new_result(task, this_run.task_id, info, args, kwargs)
     if this_run.attempt > 1:
         with contextlib.suppress(WarlockdError), warlockd.Client() as client:
             results.add_runs(result, client.runs(result.id, limit=this_run.attempt - 1))

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 
 import click
 
-from warlockd.cli import display, phrases
-from warlockd.cli.connecting import connect, connect_patiently, socket_options
-from warlockd.cli.finding import find_task
+from warlockd.cli.lookup import find_task
 from warlockd.cli.options import DURATION, json_option
+from warlockd.cli.render import phrases, terminal
+from warlockd.cli.target import connect, connect_patiently, socket_options
 from warlockd.client.blocking import Client
 from warlockd.client.results import Task
 from warlockd.errors import WaitTimeout
@@ -28,7 +28,7 @@ def hand_over(socket: str | None, task_id: str, wait: bool, as_json: bool = Fals
     """What a command that has started a task does next: print its id, or attend it."""
     if not wait:
         if as_json:
-            display.print_json({"id": task_id})
+            terminal.print_json({"id": task_id})
         else:
             click.echo(task_id)
         return
@@ -39,7 +39,7 @@ def hand_over(socket: str | None, task_id: str, wait: bool, as_json: bool = Fals
         sys.exit(EXIT_INTERRUPTED)
     task = client.get(task_id)
     if as_json:
-        display.print_json(task._asdict())
+        terminal.print_json(task._asdict())
     report_failure(task)
     sys.exit(exit_status(task))
 
@@ -61,12 +61,12 @@ def report_failure(task: Task) -> None:
 
 def report_error(heading: str, error: str | None) -> None:
     """An error is no part of the output, so it goes to standard error."""
-    lines = display.lines_of(error) if error else []
+    lines = terminal.lines_of(error) if error else []
     if len(lines) > 1:
         for line in (f"{heading}:", *lines):
-            display.warn(line)
+            terminal.warn(line)
     else:
-        display.warn(": ".join([heading, *lines]))
+        terminal.warn(": ".join([heading, *lines]))
 
 
 def _attend(client: Client, task_id: str, *, quietly: bool) -> None:
@@ -75,14 +75,14 @@ def _attend(client: Client, task_id: str, *, quietly: bool) -> None:
     def read_to_end() -> None:
         for text in output:
             if not quietly:
-                display.print_output(text)
+                terminal.print_output(text)
 
     try:
         output = client.follow(task_id)
         read_to_end()
     except KeyboardInterrupt:
         client.cancel_task(task_id)
-        display.warn(
+        terminal.warn(
             f"warlockd: cancelling {phrases.short(task_id)}. Press Ctrl-C again to stop waiting for it."
         )
         read_to_end()
@@ -117,13 +117,13 @@ def wait(socket: str | None, names: tuple[str, ...], timeout: float | None, as_j
         finished.append(task)
         if not as_json:
             told = ": ".join(filter(None, [phrases.outcome(task), phrases.cause(task)]))
-            display.print_line(
+            terminal.print_line(
                 f"{phrases.short(task.id)}  {task.name}  ",
-                display.status_cell(task.status)._replace(text=told),
+                terminal.status_cell(task.status)._replace(text=told),
             )
     if as_json and len(finished) > 1:
-        display.print_json_list(task._asdict() for task in finished)
+        terminal.print_json_list(task._asdict() for task in finished)
     elif as_json:
-        display.print_json(finished[0]._asdict())
+        terminal.print_json(finished[0]._asdict())
     if any(task.status is not Status.COMPLETE for task in finished):
         sys.exit(1)

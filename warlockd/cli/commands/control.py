@@ -4,12 +4,12 @@ import sys
 
 import click
 
-from warlockd.cli import display, phrases
-from warlockd.cli.connecting import connect, socket_options
-from warlockd.cli.finding import advising, filter_options, find_task, read_filters, tag_advice
-from warlockd.cli.following import hand_over, wait_option
+from warlockd.cli.commands.wait import hand_over, wait_option
+from warlockd.cli.lookup import advising, filter_options, find_task, read_filters, tag_advice
 from warlockd.cli.options import json_option
-from warlockd.cli.phrases import Clock
+from warlockd.cli.render import phrases, terminal
+from warlockd.cli.render.phrases import Clock
+from warlockd.cli.target import connect, socket_options
 from warlockd.client.blocking import Client
 from warlockd.client.results import Json
 from warlockd.model import Status
@@ -43,11 +43,11 @@ def cancel(
         filters = read_filters(typed_filters, client.status())
         cancelled = client.cancel_tasks(**filters)
         if not cancelled:
-            display.warn(f"No unfinished task matches.{tag_advice(client, filters)}")
+            terminal.warn(f"No unfinished task matches.{tag_advice(client, filters)}")
         elif not as_json:
-            display.print_line(f"Cancelled {count(len(cancelled), 'task')}.")
+            terminal.print_line(f"Cancelled {count(len(cancelled), 'task')}.")
     if as_json:
-        display.print_json_list(cancelled)
+        terminal.print_json_list(cancelled)
     if len(cancelled) < len(set(names)):
         sys.exit(1)
 
@@ -58,14 +58,14 @@ def _cancel_named(client: Client, names: tuple[str, ...], *, quietly: bool) -> l
     for task in [find_task(client, name) for name in dict.fromkeys(names)]:
         label = f"{phrases.short(task.id)} ({task.name})"
         if not client.cancel_task(task.id):
-            display.warn(
+            terminal.warn(
                 f"warlockd: {label} is over already: it {phrases.ending(client.get(task.id).status)}"
             )
             continue
         cancelled.append(task.id)
         if not quietly:
             signalled = ": it gets SIGTERM, and SIGKILL 5 s later" if task.status is Status.RUNNING else ""
-            display.print_line(f"Cancelled {label}{signalled}.")
+            terminal.print_line(f"Cancelled {label}{signalled}.")
     return cancelled
 
 
@@ -125,7 +125,7 @@ def pause(socket: str | None, tag: str) -> None:
     schedule = client.why(tag)
     told = f"Paused {schedule['name']}." if changed else f"{schedule['name']} was paused already."
     going_on = [f" Its execution {phrases.short(task_id)} goes on." for task_id in schedule["active"][:3]]
-    display.print_line(told, *going_on)
+    terminal.print_line(told, *going_on)
 
 
 @click.command()
@@ -147,4 +147,4 @@ def resume(socket: str | None, tag: str) -> None:
     coming = (
         f" It next runs {clock.spoken(start)} {clock.timezone}, {clock.relative(start)}." if start else ""
     )
-    display.print_line(told, coming)
+    terminal.print_line(told, coming)
