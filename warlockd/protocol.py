@@ -1,9 +1,9 @@
-"""The wire between a client and the daemon: where the socket is, and what may cross it."""
+"""What clients and the daemon must agree on: where the socket is, and the limits of a message."""
 
 import os
 import struct
 from _socket import SO_PEERCRED, SOL_SOCKET, socket
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterator
 from itertools import accumulate
 
 VERSION = 1
@@ -11,15 +11,17 @@ MAX_MESSAGE = 16 * 2**20
 MAX_DEPTH = 200
 SHORT_ID = 12
 SYSTEM_SOCKET = "/run/warlockd/warlockd.sock"
+PIECE = 2**16
+"""How many bytes of JSON text can be scanned or decoded in a few milliseconds, whatever they hold."""
+DEPTH_CHANGES = bytes(1 if byte in b"[{" else 255 if byte in b"]}" else 0 for byte in range(256))
+"""A table for `bytes.translate`, from each character to the change in depth as a signed byte."""
 
 _MAX_ADDRESS = 107
-_PIECE = 2**16
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
-_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
 
 def new_ids(count: int) -> list[str]:
-    """Task ids. Those of a batch are neighbours in the store's index, yet differ within SHORT_ID digits."""
+    """Makes task ids. A batch's ids are neighbours in the store's index, yet differ in SHORT_ID digits."""
     if count == 1:
         return [os.urandom(10).hex()]
     first = int.from_bytes(os.urandom(10))
@@ -39,7 +41,7 @@ def own_socket() -> str:
 
 
 def known_sockets() -> list[str]:
-    """Where to look for a daemon, best first. It may have been started with other variables than ours."""
+    """Where to look for a daemon, best first. The daemon's environment may differ from the caller's."""
     if chosen := os.environ.get("WARLOCKD_SOCKET"):
         return [chosen]
     session = f"/run/user/{os.geteuid()}/warlockd/warlockd.sock"
@@ -59,24 +61,49 @@ def use_address(operation: Callable[[str], object], path: str) -> None:
 
 
 def peer_credentials(connection: socket) -> tuple[int, int, int]:
-    """The pid, uid and gid at the other end, on the kernel's word."""
+    """The pid, uid and gid of the process at the other end, as the kernel reports them."""
     pid, uid, gid = struct.unpack("iII", connection.getsockopt(SOL_SOCKET, SO_PEERCRED, 12))
     return pid, uid, gid
 
 
 def nests_deeper(json: bytes, limit: int) -> bool:
-    """Whether JSON text nests deeper than `limit`, found without parsing it."""
-    if json.count(b"[") + json.count(b"{") <= limit:
-        return False
-    structure = json.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
-    structure = structure.replace(b'""', b"")
-    depth = quotes = 0
-    for start in range(0, len(structure), _PIECE):
-        parts = structure[start : start + _PIECE].split(b'"')
-        # Going from one item to its neighbour, "][", reaches no new depth.
-        steps = b"".join(parts[quotes % 2 :: 2]).translate(_STEPS).replace(b"\xff\x01", b"")
-        depths = list(accumulate(memoryview(steps).cast("b"), initial=depth))
-        if max(depths) > limit:
+    """Whether JSON text nests deeper than `limit`. A parser would overflow its stack to find that out."""
+    return json.count(b"[") + json.count(b"{") > limit and any(max(piece) > limit for piece in depths(json))
+
+
+def nests_deeper_in_steps(json: bytes | memoryview, limit: int) -> Generator[None, None, bool]:
+    """`nests_deeper` as steps, since the plain function takes up to 25 ms for each megabyte."""
+    for piece in depths(json):
+        if max(piece) > limit:
             return True
-        depth, quotes = depths[-1], quotes + len(parts) - 1
+        yield
     return False
+
+
+def depths(json: bytes | memoryview, *, at_keys: bool = False) -> Iterator[list[int]]:
+    """For each piece of JSON text, the depths that its brackets lead to, and with `at_keys` its keys' depths.
+
+    All of the work is done by methods of `bytes`, because a Python loop over the text would take seconds.
+    """
+    unwanted = _NOT_STRUCTURE.replace(b":", b"") if at_keys else _NOT_STRUCTURE
+    depth = quotes = 0
+    for piece in without_escapes(json):
+        parts = piece.translate(None, unwanted).replace(b'""', b"").split(b'"')
+        # Going from one item to its neighbour, "][", reaches no new depth.
+        steps = b"".join(parts[quotes % 2 :: 2]).translate(DEPTH_CHANGES).replace(b"\xff\x01", b"")
+        reached = list(accumulate(memoryview(steps).cast("b"), initial=depth))
+        depth, quotes = reached[-1], quotes + len(parts) - 1
+        yield reached[1:] or [0]
+
+
+def without_escapes(json: bytes | memoryview) -> Iterator[bytes]:
+    """JSON text in pieces, with escaped quotes overwritten, so that each quote opens or closes a string."""
+    is_escaped = False
+    for start in range(0, len(json), PIECE):
+        piece = bytes(json[start : start + PIECE])
+        if is_escaped:
+            piece = b"_" + piece[1:]
+        if b"\\" in piece:
+            piece = piece.replace(b"\\\\", b"__").replace(b'\\"', b"__")
+        is_escaped = piece.endswith(b"\\")
+        yield piece
