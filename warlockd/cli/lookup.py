@@ -11,7 +11,6 @@ import click
 from warlockd.cli.options import parse_time
 from warlockd.cli.render import phrases
 from warlockd.client.blocking import Client
-from warlockd.client.methods import Filters
 from warlockd.client.results import Json, Task
 from warlockd.errors import InvalidTask, UnknownTask
 from warlockd.model import Status
@@ -146,16 +145,15 @@ def filter_options(command: Callable[..., None]) -> Callable[..., None]:
     return with_filters
 
 
-def read_filters(typed: Json, report: Json) -> Filters:
-    filters: Any = dict(typed)
+def read_filters(typed: Json, report: Json) -> Json:
+    filters = dict(typed)
     for name in typed.keys() & {"since", "until"}:
         moment = parse_time(typed[name], f"--{name}", report["timezone"], report["now"], backwards=True)
         filters[name] = datetime.fromtimestamp(moment, UTC)
-    read: Filters = filters
-    return read
+    return filters
 
 
-def tag_advice(client: Client, filters: Filters) -> str:
+def tag_advice(client: Client, filters: Json) -> str:
     """For when nothing matched: a sentence, if the tag looks mistyped."""
     tag = filters.get("tag")
     if not tag or client.tasks(limit=1, tag=tag):

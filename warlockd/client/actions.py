@@ -1,4 +1,4 @@
-"""From what an application passes as an action to what goes over the wire."""
+"""Encodes an action for a request: by name if a run can import it, and otherwise as a pickle."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -13,9 +13,9 @@ ActionLike = str | Sequence[Any] | Command | Callable[..., Any]
 
 
 def encode_action(action: ActionLike, *, stable: bool = False) -> object:
-    """The daemon judges names and commands, so that every language's client gets the same answer.
+    """Names and commands go unchecked: the daemon checks them, for clients in every language alike.
 
-    With `stable`, which is slower, a function sent by value comes out the same in every process.
+    With `stable`, which is slower, a function gives the same pickle in every process.
     """
     match action:
         case str():
@@ -42,7 +42,7 @@ def _encode_method(owner: type, method: str, stable: bool) -> object:
 
 
 def _refuse_inherited(function: Any) -> None:
-    """`Child.method` is the very same function as `Parent.method`, so the class would be a guess."""
+    """Refuses an inherited method: `Child.method` is `Parent.method`, so its class would be a guess."""
     if not isinstance(function, FunctionType) or "." not in function.__qualname__:
         return
     path, _, name = function.__qualname__.rpartition(".")
@@ -60,7 +60,7 @@ def _refuse_inherited(function: Any) -> None:
 def _importable_name(target: Any) -> str | None:
     module = sys.modules.get(getattr(target, "__module__", None) or "")
     path = getattr(target, "__qualname__", None)
-    # A run never imports the caller's script, under whatever name it goes.
+    # A run cannot import the caller's main script. multiprocessing calls that script `__mp_main__`.
     if module is None or not isinstance(path, str) or module.__name__ in ("__main__", "__mp_main__"):
         return None
     if getattr(module, "__spec__", None) is None:
@@ -77,7 +77,7 @@ def _look_up(found: object, path: str) -> object:
 
 
 def _with_instance(function: Any) -> Any:
-    """What to send for a callable, which may be an instance method that was taken from its class."""
+    """Returns the callable, wrapped if it is an instance method that was taken from its class."""
     if not isinstance(function, FunctionType):
         return function
     path, _, name = function.__qualname__.rpartition(".")
@@ -87,7 +87,7 @@ def _with_instance(function: Any) -> Any:
 
 
 def _as_call_on_instance(owner: object, function: Any) -> Callable[..., Any] | None:
-    """For an instance method of a class that travels by value: a function that calls it on `Class()`."""
+    """Returns a function that calls the method on `owner()`, or None if it is not an instance method."""
     if not isinstance(owner, type) or not isinstance(function, FunctionType):
         return None
     if not any(declared is function for cls in owner.__mro__ for declared in vars(cls).values()):

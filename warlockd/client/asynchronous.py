@@ -1,37 +1,28 @@
-"""`AsyncClient`: the calls of the core, many at once on one asyncio connection."""
+"""`AsyncClient`, which makes many calls at once over one asyncio connection."""
 
 import asyncio
 import contextlib
 import os
-from collections.abc import Callable, Coroutine, Generator
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
+from collections.abc import Generator
+from typing import Any, Generic, Self, TypeVar
 
-from warlockd.client import methods
-from warlockd.client.connection import SILENCE, Connection, parting
-from warlockd.client.operations import Call, Feed, Operation, Steps, Transport
-from warlockd.client.outline import present
+from warlockd.client.connection import TIMED_OUT, Connection, fatal_answer
+from warlockd.client.methods import ClientMethods
+from warlockd.client.operations import Call, Feed, event_feed, output_feed
 from warlockd.client.results import Event, Json
+from warlockd.client.transport import Transport
 
-P = ParamSpec("P")
 T = TypeVar("T")
 
 _MAX_UNREAD = 1000
 
 
-async def _drive(steps: Steps[T]) -> T:
-    try:
-        step = next(steps)
-        while True:
-            step = steps.send(await (step() if callable(step) else asyncio.sleep(step)))
-    except StopIteration as end:
-        outcome: T = end.value
-        return outcome
-    finally:
-        steps.close()
-
-
 class _Connection(Connection):
-    """Belongs to one event loop, and routes each answer to its call."""
+    """A connection that belongs to one event loop, and routes each answer to the inbox of its call.
+
+    Reading stops when an inbox is full, and resumes when the inbox is half empty. Only a stream can fill
+    one, and a stream has a private connection, so no other call is held up.
+    """
 
     def __init__(self, path: str, *, is_private: bool) -> None:
         super().__init__(path)
@@ -53,7 +44,7 @@ class _Connection(Connection):
             async with asyncio.timeout(timeout):
                 return await inbox.get()
         except TimeoutError:
-            return SILENCE
+            return TIMED_OUT
 
     def release(self, ref: int, *, is_answered: bool) -> None:
         del self._inboxes[ref]
@@ -69,7 +60,7 @@ class _Connection(Connection):
         elif asyncio._get_running_loop() is self._loop:
             self._close_in_loop(last_answer)
         else:
-            with contextlib.suppress(RuntimeError):  # Its thread has closed the loop just now.
+            with contextlib.suppress(RuntimeError):  # The loop's thread has just closed the loop.
                 self._loop.call_soon_threadsafe(self._close_in_loop, last_answer)
 
     def _close_in_loop(self, last_answer: Json | None) -> None:
@@ -98,12 +89,12 @@ class _Connection(Connection):
                 self.close(answer)
             elif inbox := self._inboxes.get(answer["ref"]):
                 inbox.put_nowait(answer)
-                if inbox.qsize() >= _MAX_UNREAD and self.is_open:  # Only a stream gets this far behind.
+                if inbox.qsize() >= _MAX_UNREAD and self.is_open:
                     self._loop.remove_reader(self._socket.fileno())
 
 
 class AsyncTransport(Transport):
-    """One shared connection for each event loop that uses the client."""
+    """The asyncio transport. It keeps one shared connection for each event loop that uses the client."""
 
     def __init__(self, socket: str | os.PathLike[str] | None, connect_timeout: float) -> None:
         super().__init__(socket, connect_timeout)
@@ -113,7 +104,7 @@ class AsyncTransport(Transport):
         connection = self._by_loop.get(asyncio.get_running_loop())
         return connection if connection and connection.is_reusable else None
 
-    def dial(self, path: str, *, is_private: bool) -> Connection:
+    def open(self, path: str, *, is_private: bool) -> Connection:
         connection = _Connection(path, is_private=is_private)
         if not is_private:
             running = asyncio.get_running_loop()
@@ -123,18 +114,25 @@ class AsyncTransport(Transport):
             self._by_loop[running] = connection
         return connection
 
+    async def sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
     def close(self) -> None:
         while self._by_loop:
-            self._by_loop.popitem()[1].close(parting("the client was closed"))
+            self._by_loop.popitem()[1].close(fatal_answer("the client was closed"))
 
     __del__ = close
 
 
+# A closure that version 0.1 stored may hold a transport that was pickled under this name.
+_Switchboard = AsyncTransport
+
+
 class AsyncStream(Generic[T]):
-    """What the daemon sends as it happens. It begins when it is awaited, entered or first iterated."""
+    """A live stream of events or output. It begins when it is awaited, entered or first iterated."""
 
     def __init__(self, transport: Transport, feed: Feed[T]) -> None:
-        self._link = transport
+        self._transport = transport
         self._feed = feed
 
     def __await__(self) -> Generator[Any, None, Self]:
@@ -147,8 +145,8 @@ class AsyncStream(Generic[T]):
         return await self.next()
 
     async def next(self, timeout: float | None = None) -> T:
-        """Like `anext(stream)`, but raises TimeoutError after that many seconds of silence."""
-        if (item := await _drive(self._feed.next(self._link, timeout))) is None:
+        """Works like `anext(stream)`, but raises TimeoutError after that many seconds of silence."""
+        if (item := await self._feed.next(self._transport, timeout)) is None:
             raise StopAsyncIteration
         return item
 
@@ -158,71 +156,37 @@ class AsyncStream(Generic[T]):
     __del__ = close
 
     async def __aenter__(self) -> Self:
-        await _drive(self._feed.open(self._link))
+        await self._feed.open(self._transport)
         return self
 
     async def __aexit__(self, *exception: object) -> None:
         self.close()
 
 
-def _method(
-    describe: Callable[Concatenate[methods.BaseClient, P], Operation[T]],
-) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
-    async def method(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await _drive(describe(self, *args, **kwargs).steps(self._link))
-
-    return present(method, describe, "AsyncClient")
-
-
-class AsyncClient(methods.BaseClient):
+class AsyncClient(ClientMethods):
     """`Client` for asyncio. Cancelling a call is safe, though a submission may have been made by then."""
 
     _transport_class = AsyncTransport
 
-    exec = _method(methods.exec)
-    exec_delay = _method(methods.exec_delay)
-    schedule = _method(methods.schedule)
-    interval = _method(methods.interval)
-    exec_many = _method(methods.exec_many)
-    get = _method(methods.get)
-    wait = _method(methods.wait)
-    cancel_task = _method(methods.cancel_task)
-    cancel_tasks = _method(methods.cancel_tasks)
-    retry = _method(methods.retry)
-    tasks = _method(methods.tasks)
-    runs = _method(methods.runs)
-    schedules = _method(methods.schedules)
-    why = _method(methods.why)
-    run_now = _method(methods.run_now)
-    pause = _method(methods.pause)
-    resume = _method(methods.resume)
-    status = _method(methods.status)
-    request = _method(methods.request)
-    daemon_pid = _method(methods.daemon_pid)
-
     def subscribe(self, pattern: str = "*") -> AsyncStream[Event]:
-        """The events whose names match a shell glob."""
-        return AsyncStream(self._link, methods.subscribe(pattern))
+        """Streams the events whose names match a shell glob."""
+        return AsyncStream(self._transport, event_feed(pattern))
 
     def follow(self, task_id: str) -> AsyncStream[str]:
-        """What a task has printed, and then what it prints, until it is over."""
-        return AsyncStream(self._link, methods.follow(task_id))
+        """Streams what a task has printed, and then what it prints, until it is over."""
+        return AsyncStream(self._transport, output_feed(task_id))
 
     async def connect(self) -> Self:
-        """Optional: it finds out now, and not at the first call, whether the daemon will serve us."""
+        """Checks now that the daemon will serve this user. Without it, the first call does."""
         await self.request("ping")
         return self
 
     async def close(self) -> None:
-        """Calls that are still in flight raise Unavailable. A later call connects again."""
-        self._link.close()
+        """Closes the connections. Calls in flight raise Unavailable. A later call connects again."""
+        self._transport.close()
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *exception: object) -> None:
         await self.close()
-
-
-# Closures that version 0.1 stored refer to the transport by this name.
-_Switchboard = AsyncTransport

@@ -1,4 +1,9 @@
-"""`Client`: the calls of the core, waited for by blocking the calling thread."""
+"""`Client`, whose methods block the calling thread.
+
+The methods are coroutines, shared with `AsyncClient`. A coroutine suspends only where something that it
+awaits does, and the transport here never does: it blocks in `poll` or `sleep` instead. One `send` therefore
+runs a whole method, with no event loop, and asyncio is never imported.
+"""
 
 import contextlib
 import os
@@ -6,53 +11,51 @@ import select
 import time
 from _socket import SHUT_RDWR
 from collections import deque
-from collections.abc import Callable
-from typing import Concatenate, Generic, ParamSpec, Self, TypeVar
+from collections.abc import Callable, Coroutine
+from functools import wraps
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
-from warlockd.client import methods
-from warlockd.client.connection import SILENCE, Connection
-from warlockd.client.operations import Feed, Operation, Steps, Transport
-from warlockd.client.outline import present
+from warlockd.client.connection import TIMED_OUT, Connection
+from warlockd.client.methods import BaseClient, ClientMethods
+from warlockd.client.operations import Feed, event_feed, output_feed
 from warlockd.client.results import Event, Json
+from warlockd.client.transport import Transport
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 _MAX_IDLE = 8
-_LONGEST_POLL = 86400.0
+_MAX_POLL_SECONDS = 86400.0
 
 
-def _drive(steps: Steps[T]) -> T:
+def _run(coroutine: Coroutine[Any, Any, T]) -> T:
     try:
-        step = next(steps)
-        while True:
-            step = steps.send(step() if callable(step) else time.sleep(step))  # type: ignore[func-returns-value]
+        coroutine.send(None)
     except StopIteration as end:
-        outcome: T = end.value
-        return outcome
-    finally:
-        steps.close()
+        result: T = end.value
+        return result
+    raise AssertionError("a client's method awaited something other than its transport")
 
 
 class _Connection(Connection):
-    """Serves one call at a time."""
+    """A connection that serves one call at a time, and blocks until the answer comes."""
 
     def __init__(self, path: str, pool: "_Pool") -> None:
         super().__init__(path)
         self.pool: _Pool | None = pool
-        """None while it lies in the pool, so that a client that is dropped closes its sockets at once."""
+        """None while idle: a reference cycle would keep the sockets of a dropped client open."""
         self._answers: deque[Json] = deque()
 
-    def receive(self, ref: int, timeout: float | None) -> Json | None:
+    async def receive(self, ref: int, timeout: float | None) -> Json | None:
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
         poll = select.poll()
         while self.is_open and not self._answers:
             left = max(0, deadline - time.monotonic())
             poll.register(self._socket, select.POLLIN | (select.POLLOUT if self._unsent else 0))
-            if poll.poll(1000 * min(left, _LONGEST_POLL)):
+            if poll.poll(1000 * min(left, _MAX_POLL_SECONDS)):
                 self._exchange()
-            elif left <= _LONGEST_POLL:
-                return SILENCE
+            elif left <= _MAX_POLL_SECONDS:
+                return TIMED_OUT
         return self._answers.popleft() if self._answers else None
 
     def release(self, ref: int, *, is_answered: bool) -> None:
@@ -63,7 +66,7 @@ class _Connection(Connection):
             self.close()
 
     def close(self) -> None:
-        # The descriptor goes with the last reference, when no thread can be polling it.
+        # Another thread may be polling the descriptor, so only `__del__` closes it.
         self.is_open = False
         if not self.is_inherited:
             with contextlib.suppress(OSError):
@@ -79,7 +82,10 @@ class _Connection(Connection):
 
 
 class _Pool(Transport):
-    """Each call has a connection to itself, so there is no lock for a fork to catch held."""
+    """The blocking transport. Each call takes a whole connection, so there is no lock that a fork could copy.
+
+    A stored closure may hold a pickled pool, so this class must keep its name and its module.
+    """
 
     def __init__(self, socket: str | os.PathLike[str] | None, connect_timeout: float) -> None:
         super().__init__(socket, connect_timeout)
@@ -87,14 +93,17 @@ class _Pool(Transport):
 
     def reuse(self) -> Connection | None:
         while self._idle:
-            with contextlib.suppress(IndexError):  # Another thread took it.
+            with contextlib.suppress(IndexError):  # Another thread took the last connection.
                 if (connection := self._idle.pop()).is_reusable:
                     connection.pool = self
                     return connection
         return None
 
-    def dial(self, path: str, *, is_private: bool) -> Connection:
+    def open(self, path: str, *, is_private: bool) -> Connection:
         return _Connection(path, self)
+
+    async def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
 
     def keep(self, connection: _Connection) -> None:
         if len(self._idle) < _MAX_IDLE:
@@ -105,12 +114,12 @@ class _Pool(Transport):
 
 
 class Stream(Generic[T]):
-    """What the daemon sends as it happens. Iterate over it, and close it or leave its `with` block."""
+    """A live stream of events or output. Iterate over it, and close it or leave its `with` block."""
 
     def __init__(self, transport: Transport, feed: Feed[T]) -> None:
-        self._link = transport
+        self._transport = transport
         self._feed = feed
-        _drive(feed.open(transport))
+        _run(feed.open(transport))
 
     def __iter__(self) -> Self:
         return self
@@ -119,13 +128,13 @@ class Stream(Generic[T]):
         return self.next()
 
     def next(self, timeout: float | None = None) -> T:
-        """Like `next(stream)`, but raises TimeoutError after that many seconds of silence."""
-        if (item := _drive(self._feed.next(self._link, timeout))) is None:
+        """Works like `next(stream)`, but raises TimeoutError after that many seconds of silence."""
+        if (item := _run(self._feed.next(self._transport, timeout))) is None:
             raise StopIteration
         return item
 
     def close(self) -> None:
-        """Any thread may call it, and so end another's loop."""
+        """Ends the stream. Any thread may call this, to end a loop in another thread."""
         self._feed.close()
 
     def __enter__(self) -> Self:
@@ -135,57 +144,61 @@ class Stream(Generic[T]):
         self.close()
 
 
-def _method(
-    describe: Callable[Concatenate[methods.BaseClient, P], Operation[T]],
+def _blocking(
+    coroutine: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]],
 ) -> Callable[Concatenate["Client", P], T]:
+    """Makes a method of `Client` that has the coroutine's name, signature and docstring."""
+
+    @wraps(coroutine, assigned=("__name__", "__doc__", "__annotations__"))
     def method(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return _drive(describe(self, *args, **kwargs).steps(self._link))
+        return _run(coroutine(self, *args, **kwargs))
 
-    return present(method, describe, "Client")
+    method.__qualname__ = f"Client.{coroutine.__name__}"
+    return method
 
 
-class Client(methods.BaseClient):
-    """Submits tasks to the daemon and asks after them. One client is safe across threads and forks."""
+class Client(BaseClient):
+    """Submits tasks to the daemon and asks about them. One client is safe across threads and forks."""
 
     _transport_class = _Pool
 
-    exec = _method(methods.exec)
-    exec_delay = _method(methods.exec_delay)
-    schedule = _method(methods.schedule)
-    interval = _method(methods.interval)
-    exec_many = _method(methods.exec_many)
-    get = _method(methods.get)
-    wait = _method(methods.wait)
-    cancel_task = _method(methods.cancel_task)
-    cancel_tasks = _method(methods.cancel_tasks)
-    retry = _method(methods.retry)
-    tasks = _method(methods.tasks)
-    runs = _method(methods.runs)
-    schedules = _method(methods.schedules)
-    why = _method(methods.why)
-    run_now = _method(methods.run_now)
-    pause = _method(methods.pause)
-    resume = _method(methods.resume)
-    status = _method(methods.status)
-    request = _method(methods.request)
-    daemon_pid = _method(methods.daemon_pid)
+    exec = _blocking(ClientMethods.exec)
+    exec_delay = _blocking(ClientMethods.exec_delay)
+    schedule = _blocking(ClientMethods.schedule)
+    interval = _blocking(ClientMethods.interval)
+    exec_many = _blocking(ClientMethods.exec_many)
+    get = _blocking(ClientMethods.get)
+    wait = _blocking(ClientMethods.wait)
+    cancel_task = _blocking(ClientMethods.cancel_task)
+    cancel_tasks = _blocking(ClientMethods.cancel_tasks)
+    retry = _blocking(ClientMethods.retry)
+    tasks = _blocking(ClientMethods.tasks)
+    runs = _blocking(ClientMethods.runs)
+    schedules = _blocking(ClientMethods.schedules)
+    why = _blocking(ClientMethods.why)
+    run_now = _blocking(ClientMethods.run_now)
+    pause = _blocking(ClientMethods.pause)
+    resume = _blocking(ClientMethods.resume)
+    status = _blocking(ClientMethods.status)
+    request = _blocking(ClientMethods.request)
+    daemon_pid = _blocking(ClientMethods.daemon_pid)
 
     def subscribe(self, pattern: str = "*") -> Stream[Event]:
-        """The events whose names match a shell glob, from the moment that this returns."""
-        return Stream(self._link, methods.subscribe(pattern))
+        """Streams the events whose names match a shell glob, from the moment that this returns."""
+        return Stream(self._transport, event_feed(pattern))
 
     def follow(self, task_id: str) -> Stream[str]:
-        """What a task has printed, and then what it prints, until it is over."""
-        return Stream(self._link, methods.follow(task_id))
+        """Streams what a task has printed, and then what it prints, until it is over."""
+        return Stream(self._transport, output_feed(task_id))
 
     def connect(self) -> Self:
-        """Optional: it finds out now, and not at the first call, whether the daemon will serve us."""
+        """Checks now that the daemon will serve this user. Without it, the first call does."""
         self.request("ping")
         return self
 
     def close(self) -> None:
-        """Closes its idle connections. A later call connects again."""
-        self._link.close()
+        """Closes the client's idle connections. A later call connects again."""
+        self._transport.close()
 
     def __enter__(self) -> Self:
         return self

@@ -1,80 +1,42 @@
-"""A call's way to the daemon and back: connecting, resending, paging and streaming.
+"""The kinds of request, and how each survives a lost connection: calls, waits, listings and streams.
 
-All of it is written as generators that yield wherever they would wait. A client does the waiting.
+These coroutines await nothing but their transport and its connections. Both clients can therefore use them.
 """
 
+import io
 import itertools
 import json
-import os
 import time
-from collections.abc import Callable, Generator
-from functools import partial
+from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 from warlockd import errors
-from warlockd.client.connection import SILENCE, Connection, Search
-from warlockd.client.results import Json
+from warlockd.client.connection import TIMED_OUT, Connection
+from warlockd.client.results import Event, Json, read_event
+from warlockd.client.transport import Transport
 from warlockd.errors import InvalidTask, Unavailable, WaitTimeout, WarlockdError
-from warlockd.protocol import MAX_DEPTH, MAX_MESSAGE, VERSION, known_sockets, nests_deeper
+from warlockd.protocol import MAX_DEPTH, MAX_MESSAGE, VERSION, nests_deeper
 
 T = TypeVar("T")
 
-Steps = Generator[float | Callable[[], Any], Any, T]
-"""Yields seconds to sleep, or a connection's `receive` to call, and is sent what came of it."""
-
 ANSWER_SECONDS = 120.0
-"""How long a daemon that has accepted a request may stay silent. It outlasts the service's watchdog."""
+"""How long to wait for an answer. It is longer than systemd's watchdog takes to restart a hung daemon."""
 
 _MAX_LOSSES = 3
+_MAX_REMEMBERED = 2**20
 _PAGE = 100
 _TOO_DEEP = f"the arguments are nested deeper than the limit of {MAX_DEPTH}"
 _refs = itertools.count(1)
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 
 
-class Transport:
-    """A client's way to the daemon. Each kind of client keeps its connections in its own way."""
+class Call(Generic[T]):
+    """A request that has one answer, which `read` converts.
 
-    def __init__(self, socket: str | os.PathLike[str] | None, connect_timeout: float) -> None:
-        self._socket = os.path.abspath(socket) if socket else None
-        self._connect_timeout = connect_timeout
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A copy, such as the one that a closure takes into a run, has no connection yet."""
-        return type(self), (self._socket, self._connect_timeout)
-
-    def reuse(self) -> Connection | None:
-        raise NotImplementedError
-
-    def dial(self, path: str, *, is_private: bool) -> Connection:
-        raise NotImplementedError
-
-    def close(self) -> None:
-        raise NotImplementedError
-
-    def reach(self, path: str | None = None, *, is_private: bool = False) -> Steps[Connection]:
-        """A connection to the daemon on `path`, or else to the best that there is."""
-        search = None
-        while True:
-            # After each pause too, since another call may have connected meanwhile.
-            if not is_private and (known := self.reuse()) and path in (None, known.path):
-                return known
-            chosen = path or self._socket
-            search = search or Search([chosen] if chosen else known_sockets(), self._connect_timeout)
-            if dialled := search.attempt(partial(self.dial, is_private=is_private)):
-                return dialled
-            yield search.pause()
-
-
-class Operation(Generic[T]):
-    """What a client's method sets out to do."""
-
-    def steps(self, transport: Transport) -> Steps[T]:
-        raise NotImplementedError
-
-
-class Call(Operation[T]):
-    """One request, and how to read its answer."""
+    If the connection breaks before the answer comes, the daemon may or may not have acted. A `repeatable`
+    request is then sent again, which is safe for a submission because the client chose the task's id. If
+    no answer ever comes, the error carries `task_id`, so that the caller can look the task up later.
+    """
 
     def __init__(
         self,
@@ -93,39 +55,40 @@ class Call(Operation[T]):
         self._repeatable = repeatable
         self._losses = 0
         self._sent_to: str | None = None
-        """Only this daemon would know the request for a resend."""
+        """The socket that took the request. A resend goes there too, since another daemon would repeat it."""
 
-    def steps(self, transport: Transport) -> Steps[T]:
-        connection, answer = yield from self.ask(transport)
+    async def run(self, transport: Transport) -> T:
+        connection, answer = await self.ask(transport)
         connection.release(self.ref, is_answered=answer["ref"] is not None and "item" not in answer)
         if "item" in answer:
             raise InvalidTask(f"{self._op} has many answers: call the method of that name")
         return self.outcome(answer)
 
-    def ask(self, transport: Transport, *, is_private: bool = False) -> Steps[tuple[Connection, Json]]:
-        """Sends the request until there is an answer, and hands over the connection that it came by."""
+    async def ask(self, transport: Transport, *, is_private: bool = False) -> tuple[Connection, Json]:
+        """Sends the request until there is an answer, and returns it with the connection that it came on."""
         while True:
             line, answer = self.line(), None
             try:
-                connection = yield from transport.reach(self._sent_to, is_private=is_private)
+                connection = await transport.connect(self._sent_to, is_private=is_private)
             except Unavailable as error:
                 raise self._unanswered(error) from None
             was_in_use = connection.has_answered
             try:
                 was_sent = connection.send(self.ref, line)
-                answer = yield partial(connection.receive, self.ref, self._answer_timeout())
+                answer = await connection.receive(self.ref, self._answer_timeout())
             finally:
-                if answer is None or answer is SILENCE:
+                if answer is None or answer is TIMED_OUT:
                     connection.release(self.ref, is_answered=False)
-            if answer is not None and answer is not SILENCE:
+            if answer is not None and answer is not TIMED_OUT:
                 return connection, answer
             if was_sent:
                 self._sent_to = connection.path
-            if answer is SILENCE:
+            if answer is TIMED_OUT:
                 raise self._timed_out()
-            if was_sent or not was_in_use:  # Otherwise it had only gone stale while it lay idle.
+            # A used connection that refuses the request only went stale while idle, which is not a loss.
+            if was_sent or not was_in_use:
                 self._losses += 1
-                yield self._pause_after_loss()
+                await transport.sleep(self._pause_after_loss())
 
     def line(self) -> bytes:
         try:
@@ -158,7 +121,7 @@ class Call(Operation[T]):
         raise error
 
     def _answer_timeout(self) -> float | None:
-        """Seconds to wait for an answer before taking the daemon for hung."""
+        """Seconds to wait for an answer before assuming that the daemon has hung."""
         return ANSWER_SECONDS
 
     def _pause_after_loss(self) -> float:
@@ -178,7 +141,7 @@ class Call(Operation[T]):
 
 
 class Wait(Call[T]):
-    """A request whose answer may take any time, and so outlast any number of the daemon's restarts."""
+    """A wait for a task's end. It may take any time, so it is resent after any number of restarts."""
 
     def __init__(self, task_id: str, timeout: float | None, read: Callable[[Any], T]) -> None:
         super().__init__("wait", {"id": task_id, "timeout": timeout}, read)
@@ -199,43 +162,27 @@ class Wait(Call[T]):
         return WaitTimeout(f"the task {task_id} is not known to be over: the daemon did not answer", task_id)
 
 
-class DaemonPid(Operation[int]):
-    """Asks the kernel and not the daemon, which may be hung, or number its processes otherwise."""
-
-    def steps(self, transport: Transport) -> Steps[int]:
-        connection = yield from transport.reach(is_private=True)
-        connection.close()
-        return connection.daemon_pid
-
-
-class Pages(Operation[list[T]]):
-    """A listing that comes a page at a time, so that the daemon is never long about any of it."""
-
-    def __init__(self, op: str, fields: Json, read: Callable[[Any], T], limit: int | None = None) -> None:
-        self._op = op
-        self._fields = fields
-        self._read = read
-        self._limit = limit
-
-    def steps(self, transport: Transport) -> Steps[list[T]]:
-        items: list[T] = []
-        fields = dict(self._fields)
-        while (wanted := _PAGE if self._limit is None else self._limit - len(items)) > 0:
-            if self._op == "tasks":
-                fields["limit"] = min(_PAGE, wanted)
-            page: Json = yield from Call(self._op, fields, dict).steps(transport)
-            items += map(self._read, page["items"])
-            fields["after"] = page["next"]
-            if page["next"] is None:
-                break
-        return items[: self._limit]
+async def read_pages(
+    transport: Transport, op: str, fields: Json, read: Callable[[Any], T], limit: int | None = None
+) -> list[T]:
+    """Fetches a listing one page at a time, so that no single request holds the daemon for long."""
+    items: list[T] = []
+    while (wanted := _PAGE if limit is None else limit - len(items)) > 0:
+        if op == "tasks":
+            fields = fields | {"limit": min(_PAGE, wanted)}
+        page: Json = await Call(op, fields, dict).run(transport)
+        items += map(read, page["items"])
+        if page["next"] is None:
+            break
+        fields = fields | {"after": page["next"]}
+    return items[:limit]
 
 
 class Feed(Generic[T]):
-    """A request with many answers. It has a connection to itself, so a slow reader holds up nobody else."""
+    """A request with many answers. It has a private connection, so a slow reader blocks no other call."""
 
     def __init__(self, op: str, fields: Json, read: Callable[[Json, bool], T | None]) -> None:
-        """`read` is told whether an item is the first on its connection, and returns None to pass it over."""
+        """`read` is told whether an item is the first on its connection, and returns None to skip it."""
         self._op = op
         self._fields = fields
         self._read = read
@@ -244,22 +191,22 @@ class Feed(Generic[T]):
         self._first: Json | None = None
         self._is_closed = False
 
-    def open(self, transport: Transport) -> Steps[None]:
+    async def open(self, transport: Transport) -> None:
         if self._connection is None and not self._is_closed:
             self._call = Call(self._op, self._fields, dict)
-            self._connection, self._first = yield from self._call.ask(transport, is_private=True)
+            self._connection, self._first = await self._call.ask(transport, is_private=True)
             if self._is_closed or "item" not in self._first:
                 self._end(self._first)
 
-    def next(self, transport: Transport, timeout: float | None) -> Steps[T | None]:
-        """None at the end."""
+    async def next(self, transport: Transport, timeout: float | None) -> T | None:
+        """Returns the next item, or None at the end. A lost connection is opened again."""
         while True:
-            yield from self.open(transport)
+            await self.open(transport)
             if not (connection := self._connection):
                 return None
             first, self._first = self._first, None
-            answer = first or (yield partial(connection.receive, self._call.ref, timeout))
-            if answer is SILENCE:
+            answer = first or (await connection.receive(self._call.ref, timeout))
+            if answer is TIMED_OUT:
                 raise WaitTimeout(f"nothing came within {timeout} s")
             if answer is None:
                 self._connection = None
@@ -278,3 +225,22 @@ class Feed(Generic[T]):
         self.close()
         if "error" in answer:
             self._call.outcome(answer)
+
+
+def event_feed(pattern: str) -> Feed[Event]:
+    # The first item on a connection only confirms the subscription.
+    return Feed("subscribe", {"pattern": pattern}, lambda item, first: None if first else read_event(item))
+
+
+def output_feed(task_id: str) -> Feed[str]:
+    seen = io.StringIO()
+
+    def read(item: Json, is_first: bool) -> str | None:
+        text: str = item["output"]
+        if is_first:  # After a reconnection the daemon repeats the latest run's output from its beginning.
+            text = "" if seen.getvalue().endswith(text) else text.removeprefix(seen.getvalue())
+        if seen.tell() < _MAX_REMEMBERED:
+            seen.write(text)
+        return text or None
+
+    return Feed("follow", {"id": task_id}, read)

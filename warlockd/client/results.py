@@ -1,4 +1,4 @@
-"""What the client hands back. Times are aware datetimes, in UTC."""
+"""The values that a client returns. Times are aware datetimes, in UTC."""
 
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -25,9 +25,9 @@ class Task(NamedTuple):
     error: str | None
     output: str
     kind: str
-    """task, interval or handler; or for an execution of a schedule, occurrence, catchup or manual."""
+    """One of task, interval and handler. For an execution of a schedule: occurrence, catchup or manual."""
     name: str
-    """Its tag as the command line spells it, or else its action."""
+    """The task's tag as the command line spells it, or else its action."""
     app: str | None
     user: str
     queue: str | None
@@ -58,6 +58,8 @@ class Run(NamedTuple):
 
 
 class Event(NamedTuple):
+    """Something that a run triggered, or that the daemon announced about a task."""
+
     name: str
     data: Any
     task_id: str

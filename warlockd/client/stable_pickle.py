@@ -1,4 +1,9 @@
-"""Pickles that come out the same in every process, so that the daemon can tell an interval that it has."""
+"""Pickles that are the same in every process.
+
+Each web worker may register the same interval as it starts, and the daemon spots the repeats by comparing
+their pickles. Three things make cloudpickle's output vary: the order of sets, the random ids of classes, and
+which equal strings are one object. The pickler here removes all three.
+"""
 
 import enum
 import io
@@ -7,7 +12,7 @@ from typing import Any
 
 import cloudpickle
 
-_LONGEST_UNSHARED = 256
+_MAX_UNSHARED_LENGTH = 256
 
 
 def dumps(function: object) -> bytes:
@@ -17,7 +22,7 @@ def dumps(function: object) -> bytes:
 
 
 class _Pickler(pickle._Pickler):
-    """The pickler that is written in Python, since the faster one lets nobody near a set."""
+    """Extends the pure Python pickler, because the C pickler has no hook for sets."""
 
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
@@ -26,22 +31,22 @@ class _Pickler(pickle._Pickler):
 
     def reducer_override(self, value: Any) -> Any:
         if type(value) in (set, frozenset) and all(map(_is_plain, value)):
-            return type(value), (sorted(value, key=repr),)  # Their own order follows the hash seed.
+            return type(value), (sorted(value, key=repr),)  # A set's order depends on the hash seed.
         recipe = self._by_value.reducer_override(value)
         if isinstance(value, type) and recipe is not NotImplemented and len(recipe) > 2:
-            # A class gets a random id, which only serves a process that loads it twice.
+            # Drop the class's random id. The id matters only to a process that loads the class twice.
             make, (*arguments, _, extra), *state = recipe
             return make, (*arguments, None, extra), *state
         return recipe
 
     def memoize(self, value: object) -> None:
         # Whether two equal strings are one object depends on whether their module came from a .pyc file.
-        if type(value) is not str or len(value) > _LONGEST_UNSHARED:
+        if type(value) is not str or len(value) > _MAX_UNSHARED_LENGTH:
             super().memoize(value)  # type: ignore[misc]
 
 
 def _is_plain(value: object) -> bool:
-    """Whether it cannot lead back to the set that holds it."""
+    """Whether the value is too simple to refer back to the set that holds it."""
     if type(value) in (tuple, frozenset):
         return all(map(_is_plain, value))  # type: ignore[call-overload]
     return value is None or isinstance(value, str | bytes | int | float | enum.Enum)

@@ -200,7 +200,7 @@ def test_bad_input_is_refused_with_its_cause(client, new_client, shared):
     ]:
         with pytest.raises(InvalidTask, match=cause):
             call()
-    with pytest.raises(TypeError, match=r"'retrys'.*retries"):
+    with pytest.raises(TypeError, match="unexpected keyword argument 'retrys'"):
         client.exec(jobs.nothing, retrys=1)
     assert client.connect()
 

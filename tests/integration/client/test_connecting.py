@@ -11,7 +11,7 @@ import pytest
 from tests.support.clients import Relay
 from tests.support.waiting import PATIENCE, until
 from warlockd import Client, Command, Unavailable, protocol
-from warlockd.client import operations
+from warlockd.client import operations, transport
 
 
 @pytest.fixture
@@ -22,7 +22,7 @@ def home(tmp_path, monkeypatch):
     monkeypatch.delenv("XDG_STATE_HOME", raising=False)
     monkeypatch.setattr(protocol, "SYSTEM_SOCKET", str(tmp_path / "system.sock"))
     private = lambda: [path for path in protocol.known_sockets() if not path.startswith("/run/")]  # noqa: E731
-    monkeypatch.setattr(operations, "known_sockets", private)
+    monkeypatch.setattr(transport, "known_sockets", private)
     return tmp_path
 
 

@@ -1,7 +1,9 @@
 """What a user's imports, `help` and type checker see."""
 
+import asyncio
 import inspect
 import os
+import pickle
 import pydoc
 import subprocess
 import sys
@@ -47,7 +49,7 @@ def test_both_clients_have_the_same_methods():
         blocking, asynchronous = getattr(Client, name), getattr(AsyncClient, name)
         assert inspect.signature(blocking).parameters == inspect.signature(asynchronous).parameters
         assert inspect.iscoroutinefunction(asynchronous) == (name not in STREAMS)
-        assert (blocking.__qualname__, asynchronous.__qualname__) == (f"Client.{name}", f"AsyncClient.{name}")
+        assert (blocking.__qualname__, asynchronous.__name__) == (f"Client.{name}", name)
         assert blocking.__doc__ and asynchronous.__doc__
 
 
@@ -63,6 +65,23 @@ def test_signatures_are_what_a_caller_writes(kind):
     text = pydoc.render_doc(kind, renderer=pydoc.plaintext)
     assert "get(self, task_id: str) -> warlockd.client.results.Task" in text
     assert "Call[" not in text
+
+
+def pickled_by_version_0_1(module, kind, transport):
+    return (
+        f"ccopy_reg\n_reconstructor\np0\n(cwarlockd.client.{module}\n{kind}\np1\nc__builtin__\nobject\np2\n"
+        f"Ntp3\nRp4\n(dp5\nV_link\np6\ncwarlockd.client.{module}\n{transport}\np7\n(V/nowhere/shop.sock\np8\n"
+        "F0.0\ntp9\nRp10\nsV_app\np11\nVshop\np12\nsV_env\np13\nNsb."
+    ).encode()
+
+
+def test_a_client_in_a_stored_closure_outlives_an_upgrade():
+    # The same bytes, or else an interval that holds a client would be registered a second time.
+    client = Client("/nowhere/shop.sock", app="shop", connect_timeout=0)
+    assert pickle.dumps(client, 0) == pickled_by_version_0_1("blocking", "Client", "_Pool")
+    old = pickle.loads(pickled_by_version_0_1("asynchronous", "AsyncClient", "_Switchboard"))
+    with pytest.raises(warlockd.Unavailable, match="no daemon is listening on /nowhere/shop"):
+        asyncio.run(old.status())
 
 
 def test_importing_the_client_loads_nothing_heavy():

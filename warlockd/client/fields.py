@@ -1,0 +1,61 @@
+"""Checks the arguments of a client's methods, and converts them to the fields of a request."""
+
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+from warlockd.client.results import Json
+from warlockd.errors import InvalidTask
+from warlockd.model import parse_duration
+
+Duration = float | timedelta
+
+
+def task_filter(
+    status: str | Iterable[str] | None,
+    tag: str | None,
+    app: str | None,
+    queue: str | None,
+    since: datetime | None,
+    until: datetime | None,
+) -> Json:
+    where: Json = {"tag": tag, "app": app, "queue": queue}
+    if status is not None:
+        where["status"] = [status] if isinstance(status, str) else list(status)
+    for name, time in (("since", since), ("until", until)):
+        where[name] = None if time is None else to_timestamp(name, time)
+    return {name: value for name, value in where.items() if value is not None}
+
+
+def own_context() -> Json:
+    """What a run needs in order to import and find files as the caller does."""
+    try:
+        directory = os.getcwd()
+    except FileNotFoundError:
+        raise InvalidTask("the working directory has been deleted: change to one that exists") from None
+    return {"python": sys.executable, "directory": directory, "path": [*map(str, sys.path)]}
+
+
+def check_params(params: Sequence[Any] | None) -> Sequence[Any]:
+    if params is not None and not isinstance(params, list | tuple):
+        raise InvalidTask(f"params is a list of arguments, not a {type(params).__name__}: write [value]")
+    return params or ()
+
+
+def to_seconds(name: str, value: Duration) -> float:
+    try:
+        return parse_duration(value.total_seconds() if isinstance(value, timedelta) else value)
+    except ValueError as error:
+        raise InvalidTask(f"{name} {value!r:.50}: {error}") from None
+
+
+def to_timestamp(name: str, time: datetime) -> float:
+    if not isinstance(time, datetime):
+        raise InvalidTask(f"{name} must be a datetime, not a {type(time).__name__}")
+    if time.utcoffset() is None:
+        raise InvalidTask(
+            f"{name} {time.isoformat()} has no time zone: pass an aware datetime, such as now(UTC)"
+        )
+    return time.timestamp()
