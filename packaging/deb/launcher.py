@@ -1,3 +1,5 @@
+"""The package's `warlockd` program. It prefers the bundled libraries before anything imports them."""
+
 from warlockd import _bundled
 
 _bundled.prefer()

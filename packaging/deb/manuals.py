@@ -1,4 +1,4 @@
-"""Writes the man page and the shells' completions from the commands themselves, into the folder named."""
+"""Writes the man page and the shells' completions from the commands, into the folder given."""
 
 import inspect
 import sys
@@ -35,7 +35,7 @@ _CLOSING_SECTIONS = {
 
 
 def escape(text: str) -> str:
-    """A line that roff takes for text, with dashes and quotes that can be pasted into a shell."""
+    """Escapes a line for roff, with dashes and quotes that can be pasted into a shell."""
     spellings = {"\\": r"\e", "-": r"\-", "'": r"\(aq", "`": r"\(ga", "~": r"\(ti", "^": r"\(ha"}
     return r"\&" + text.translate(str.maketrans(spellings))
 

@@ -1,4 +1,9 @@
-"""The command line: commands and their tables."""
+"""The `warlockd` program.
+
+This module has the group of commands, and turns errors into messages and exit statuses. The commands are
+in `commands`. Each finds its daemon through `target`, gets its data from the client or `warlockd.reports`,
+and prints through `render`. The other modules here hold options and steps that are not tied to one command.
+"""
 
 import errno
 import importlib
@@ -54,6 +59,8 @@ _COMMANDS = {name: home for section in _SECTIONS.values() for name, home in sect
 
 
 class _Commands(click.Group):
+    """A group that imports each command on demand, and lists the commands in sections."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 
@@ -68,7 +75,7 @@ class _Commands(click.Group):
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
         if args[0] not in _COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
-            from warlockd.cli.nearest import nearest
+            from warlockd.reports.nearest import nearest
 
             near = nearest(args[0], _COMMANDS)
             ctx.fail(f"No such command {args[0]!r}." + (f" Did you mean {near!r}?" if near else ""))
@@ -90,7 +97,7 @@ class _Commands(click.Group):
                 click.echo(f"warlockd: {printable(line)}", err=True)
             ctx.exit(EXIT_BAD_CONFIG if isinstance(error, ConfigError) else 1)
         finally:
-            # Here click deals with a closed pipe. As the interpreter exits, nothing does.
+            # Flush now, while click still handles a closed pipe. At exit, Python would print an error.
             print(end="", flush=True)
 
 
@@ -114,13 +121,13 @@ def main() -> None:
     except OSError as error:
         if error.errno not in _WRITE_ERRORS or error.filename:
             raise
-        # What is still in the buffer would fail again as the interpreter exits.
+        # Discard the buffered output, which would fail again as the interpreter exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(f"warlockd: cannot write the output: {error.strerror}")
 
 
 def _replace_closed_streams() -> None:
-    """Python leaves them None. Output still fails, since its stand-in is open for reading alone."""
+    """Python sets a closed stream to None. The new stdout is read-only, so that output still fails."""
     for name, flags, mode in (
         ("stdin", os.O_RDONLY, "r"),
         ("stdout", os.O_RDONLY, "w"),

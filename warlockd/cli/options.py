@@ -19,7 +19,7 @@ _CLOCK = re.compile(r"([0-9]{1,2})(?::([0-9]{2})(?::([0-9]{2}))?)? ?(am|pm)?")
 
 
 def parsed_by(name: str, parse: Callable[[str], object]) -> "click.ParamType[object]":
-    """A parameter type from a function that raises ValueError."""
+    """Makes a parameter type from a function that raises ValueError."""
 
     def convert(value: object) -> object:
         try:
@@ -49,7 +49,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 def parse_time(
     text: str, option: str, timezone: str, now: float, after: float | None = None, *, backwards: bool = False
 ) -> float:
-    """Unix seconds, from any of `TIME_FORMS`, read in `timezone` unless it has an offset.
+    """Returns Unix seconds for any of `TIME_FORMS`, read in `timezone` unless it has an offset.
 
     A duration counts from `after`, and a bare time or weekday is the first one past it. `after` is now
     by default. With `backwards`, both look into the past. Anything else is a usage error of `option`.

@@ -1,29 +1,60 @@
-"""How a command finds its daemon."""
+"""Works out which daemon a command talks to, from its options and the config files."""
 
 import functools
 import os
+import shlex
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
 from warlockd.client.blocking import Client
 from warlockd.config.files import LOCAL_FILES, SYSTEM_FILE
-from warlockd.errors import ConfigError, Unavailable
+from warlockd.errors import ConfigError
 from warlockd.protocol import known_sockets
 
 _CONNECT_TIMEOUT = 0.3
 _RESTART_TIMEOUT = 10
 
 
-def socket_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds --socket and --config, and passes the command `socket`: a path, or None for the usual places."""
+class Target(NamedTuple):
+    """The daemon that a command's options point to."""
+
+    socket: str | None
+    """None leaves the client to search the usual places."""
+    config_file: str | None
+    environment: str | None
+
+    @property
+    def start_command(self) -> str:
+        if self.config_file == SYSTEM_FILE:
+            return "sudo systemctl start warlockd"
+        words = ["warlockd", "run"]
+        if self.config_file:
+            words += ["--config", self.config_file]
+        if self.environment:
+            words += ["--env", self.environment]
+        return shlex.join(words)
+
+    def connect(self, timeout: float = _CONNECT_TIMEOUT, **options: Any) -> Client:
+        """The default timeout is short, so that a user hears at once that the daemon is not running."""
+        client = Client(self.socket, connect_timeout=timeout, **options)
+        client._transport.start_command = self.start_command
+        return client
+
+    def connect_for_waiting(self) -> Client:
+        """Returns a client that outlasts a restart, for a long wait on a daemon that has already answered."""
+        return self.connect(_RESTART_TIMEOUT)
+
+
+def target_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds --socket, --config and --env, and passes the command a `target`."""
     environment_option = click.option("--env", "environment", metavar="NAME", hidden=True)
-    return environment_option(socket_options_without_env(command))
+    return environment_option(target_options_without_env(command))
 
 
-def socket_options_without_env(command: Callable[..., None]) -> Callable[..., None]:
-    """For a command whose --env means something else."""
+def target_options_without_env(command: Callable[..., None]) -> Callable[..., None]:
+    """Works like `target_options`, for a command whose --env means something else."""
 
     @click.option(
         "--socket",
@@ -32,39 +63,13 @@ def socket_options_without_env(command: Callable[..., None]) -> Callable[..., No
     )
     @click.option("--config", "config_file", metavar="FILE", help="Take the socket from this config file.")
     @functools.wraps(command)
-    def with_socket(
+    def with_target(
         socket: str | None, config_file: str | None, environment: str | None = None, **options: Any
     ) -> None:
-        try:
-            command(socket=socket or _configured_socket(config_file, environment), **options)
-        except Unavailable as error:
-            cure = f"`{start_command(config_file, environment)}`"
-            raise Unavailable(str(error).replace("`warlockd run`", cure), error.task_id) from None
+        socket = socket or _configured_socket(config_file, environment)
+        command(target=Target(socket, config_file, environment), **options)
 
-    return with_socket
-
-
-def start_command(config_file: str | None, environment: str | None) -> str:
-    import shlex
-
-    if config_file == SYSTEM_FILE:
-        return "sudo systemctl start warlockd"
-    words = ["warlockd", "run"]
-    if config_file:
-        words += ["--config", config_file]
-    if environment:
-        words += ["--env", environment]
-    return shlex.join(words)
-
-
-def connect(socket: str | None, **options: Any) -> Client:
-    """Someone at a terminal wants to hear at once that the daemon is not running."""
-    return Client(socket, connect_timeout=_CONNECT_TIMEOUT, **options)
-
-
-def connect_patiently(socket: str | None) -> Client:
-    """For a long wait on a daemon that has been found already: it outlasts a restart."""
-    return Client(socket, connect_timeout=_RESTART_TIMEOUT)
+    return with_target
 
 
 def _configured_socket(config_file: str | None, environment: str | None) -> str | None:
@@ -84,5 +89,5 @@ def _configured_socket(config_file: str | None, environment: str | None) -> str 
     except ConfigError:
         if config_file and not any(map(os.path.exists, known_sockets())):
             raise
-        return None  # The daemon is still running on the file's last good version.
+        return None  # The daemon may still be running on the file's last good version.
     return path if config_file or path not in known_sockets() else None

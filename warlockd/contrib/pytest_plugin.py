@@ -1,4 +1,4 @@
-"""The `warlockd_client` fixture. Every pytest run loads this, so it imports what it needs only when used."""
+"""The `warlockd_client` fixture. Every pytest run loads this module, so its imports are lazy."""
 
 import contextlib
 import os
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from warlockd import Client
 
 _TIMEOUT = 60
-_OF_ANOTHER_DAEMON = ("WARLOCKD_APP", "APPLICATION_ENV", "NOTIFY_SOCKET", "JOURNAL_STREAM")
+_NOT_INHERITED = ("WARLOCKD_APP", "APPLICATION_ENV", "NOTIFY_SOCKET", "JOURNAL_STREAM")
 
 
 @pytest.fixture
@@ -24,7 +24,7 @@ def warlockd_config() -> dict[str, Any]:
 
 @pytest.fixture
 def warlockd_apps() -> dict[str, dict[str, Any]]:
-    """By name, the conf.d files of `warlockd_client`'s daemon. Override it."""
+    """The conf.d files of `warlockd_client`'s daemon, by app name. Override it."""
     return {}
 
 
@@ -70,11 +70,11 @@ def _write(file: Path, settings: dict[str, Any]) -> None:
 def _daemon(config_file: Path, socket: str) -> Iterator[None]:
     import subprocess
 
-    # Its log goes to our standard error, which pytest shows beside a failure.
+    # The daemon logs to the test's standard error, which pytest shows beside a failure.
     process = subprocess.Popen(
         [sys.executable, "-m", "warlockd", "run", "--config", config_file],
         stdin=subprocess.DEVNULL,
-        env={name: value for name, value in os.environ.items() if name not in _OF_ANOTHER_DAEMON},
+        env={name: value for name, value in os.environ.items() if name not in _NOT_INHERITED},
     )
     try:
         for _ in range(_TIMEOUT * 10):

@@ -1,15 +1,21 @@
-"""What would run: the daemon's own rules, played forward from a moment or through an outage."""
+"""Predicts the daemon's decisions: its own rules, played forward from a moment or through an outage."""
 
 import heapq
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from warlockd.schedule.catchup import Ruling, decide_all, tracked
-from warlockd.schedule.decision import Reason
+from warlockd.schedule.catchup import decide_all, tracked
+from warlockd.schedule.decision import Decision, Reason
 from warlockd.schedule.entry import Entry
-from warlockd.schedule.record import COMPLETE, INTERRUPTED, SKIPPED, Record, handled
+from warlockd.schedule.record import COMPLETE, Record, handled
+
+_UNTRACKED = {
+    Reason.ONE_OFF: "a one-off is never caught up",
+    Reason.CATCHUP_OFF: "catch-up is disabled: task.catchup.enabled turns it on",
+    Reason.SAME_IDENTITY: "it has the same identity as another schedule: give each a unique tag",
+}
 
 
 class StartPolicy(NamedTuple):
@@ -21,12 +27,10 @@ class StartPolicy(NamedTuple):
 
 
 class Event(NamedTuple):
-    at: float
-    """When it starts, or when the daemon decides to skip it."""
-    due: float
+    """A predicted decision, with the schedule that it is about."""
+
     entry: Entry
-    kind: Literal["run", "catchup", "skip"]
-    reason: str
+    decision: Decision
 
 
 @dataclass(frozen=True)
@@ -36,33 +40,35 @@ class Outlook:
     entry: Entry
     after: float
     """Occurrences that are due later than this run as usual."""
-    at_start: Event | None = None
-    """What the daemon's start brings it: a catch-up, a skip, or the run of an `@reboot`."""
+    at_start: Decision | None = None
+    """What the daemon decides as it starts: a catch-up, a skip, or the run of an `@reboot`."""
 
     def runs(self, until: float) -> Iterator[Event]:
-        """The regular runs."""
+        """The schedule's regular runs."""
         reason = self.entry.when.describe()
         for due in self.entry.when.dues(self.after, until - self.entry.offset):
-            yield Event(due + self.entry.offset, due, self.entry, "run", reason)
+            yield Event(self.entry, Decision(due + self.entry.offset, due, "run", Reason.DUE, reason))
 
 
 @dataclass(frozen=True)
 class Plan:
+    """What lies ahead of every schedule, after an outage if `down_since` is set."""
+
     outlooks: list[Outlook]
     start: float
-    """From here on, the daemon is up."""
+    """The daemon is up from this time on."""
     until: float
     down_since: float | None = None
 
     def events(self) -> Iterator[Event]:
-        """Everything up to `until`, in order. Lazy, since there may be millions."""
-        at_start = [event for event in self.start_events() if event.at <= self.until]
+        """Everything up to `until`, in order. The events come lazily, since there may be millions."""
+        at_start = [event for event in self.start_events() if event.decision.at <= self.until]
         runs = [outlook.runs(self.until) for outlook in self.outlooks]
-        return heapq.merge(at_start, *runs, key=attrgetter("at"))
+        return heapq.merge(at_start, *runs, key=attrgetter("decision.at"))
 
     def start_events(self) -> list[Event]:
-        events = [outlook.at_start for outlook in self.outlooks if outlook.at_start]
-        return sorted(events, key=attrgetter("at"))
+        events = [Event(outlook.entry, outlook.at_start) for outlook in self.outlooks if outlook.at_start]
+        return sorted(events, key=attrgetter("decision.at"))
 
     def missed(self, entry: Entry) -> Iterator[float]:
         """The due times that would have started during the outage."""
@@ -71,21 +77,21 @@ class Plan:
 
 
 def plan_running(entries: Sequence[Entry], now: float, until: float) -> Plan:
-    """The daemon is up, and stays up."""
+    """The plan if the daemon is up, and stays up."""
     return Plan([Outlook(entry, now - entry.offset) for entry in entries], now, until)
 
 
 def plan_start(
     entries: Sequence[Entry], records: Mapping[str, Record], policy: StartPolicy, now: float, until: float
 ) -> Plan:
-    """The daemon starts now, and finds these records."""
+    """The plan if the daemon starts now, and finds these records."""
     return Plan(_outlooks(entries, records, policy, now, None), now, until)
 
 
 def plan_outage(
     entries: Sequence[Entry], policy: StartPolicy, stop: float, start: float, until: float
 ) -> Plan:
-    """Everything runs until `stop`, and then the daemon is down until `start`."""
+    """The plan if everything runs until `stop`, and the daemon is then down until `start`."""
     records = {
         entry.key: handled(entry, entry.when.previous(stop - entry.offset) or 0, COMPLETE)
         for entry in tracked(entries)[0]
@@ -102,40 +108,34 @@ def _outlooks(
 ) -> list[Outlook]:
     with_history = tracked(entries)[0] if policy.catchup else []
     rulings = decide_all(with_history, records, now, policy.boot_delay, policy.stagger)
-    # By id, because schedules that share an identity share a key, and only the first has a ruling.
-    decided = {id(ruling.entry): ruling for ruling in rulings}
+    # Rulings are matched by object, not by key: of two schedules with one key, only the first has a ruling.
+    by_entry = {id(ruling.entry): ruling for ruling in rulings}
     outlooks = []
     for entry in entries:
-        after, event = now - entry.offset, None
-        if ruling := decided.pop(id(entry), None):
-            event = _decided(ruling)
+        after = now - entry.offset
+        if ruling := by_entry.pop(id(entry), None):
+            decision = ruling.decision
             if ruling.rule is Reason.ALREADY_HANDLED:
                 after = max(after, ruling.record["handled_through"])
-        elif entry.when.at_boot:
-            boot = now + policy.boot_delay
-            event = Event(boot + entry.offset, boot, entry, "run", entry.when.describe())
-        elif (
-            down_since is not None and (due := entry.when.previous(after)) and due > down_since - entry.offset
-        ):
-            event = Event(now, due, entry, "skip", _why_untracked(entry, policy))
-        outlooks.append(Outlook(entry, after, event))
+        else:
+            decision = _decide_untracked(entry, policy, now, down_since)
+        # A baseline neither runs nor skips anything, so a plan leaves it out.
+        outlooks.append(Outlook(entry, after, decision if decision and decision.kind != "baseline" else None))
     return outlooks
 
 
-def _decided(ruling: Ruling) -> Event | None:
-    if ruling.run_at is not None:
-        return Event(ruling.run_at, ruling.due, ruling.entry, "catchup", ruling.reason)
-    passed_over = (
-        ruling.write == SKIPPED
-        or (ruling.rule is Reason.OPTED_OUT and ruling.write is not None)
-        or (ruling.rule is Reason.ALREADY_HANDLED and ruling.record["status"] in INTERRUPTED)
-    )
-    return Event(ruling.now, ruling.due, ruling.entry, "skip", ruling.reason) if passed_over else None
-
-
-def _why_untracked(entry: Entry, policy: StartPolicy) -> str:
+def _decide_untracked(
+    entry: Entry, policy: StartPolicy, now: float, down_since: float | None
+) -> Decision | None:
+    """What the daemon's start means for a schedule that has no history."""
+    if entry.when.at_boot:
+        boot = now + policy.boot_delay
+        return Decision(boot + entry.offset, boot, "run", Reason.DUE, entry.when.describe())
+    due = entry.when.previous(now - entry.offset)
+    if down_since is None or not due or due <= down_since - entry.offset:
+        return None
     if not entry.when.recurs:
-        return "a one-off is never caught up"
-    if not policy.catchup:
-        return "catch-up is disabled: task.catchup.enabled turns it on"
-    return "it has the same identity as another schedule: give each a unique tag"
+        code = Reason.ONE_OFF
+    else:
+        code = Reason.SAME_IDENTITY if policy.catchup else Reason.CATCHUP_OFF
+    return Decision(now, due, "skip", code, _UNTRACKED[code], missed=True)

@@ -126,9 +126,20 @@ def test_metrics(shop):
     assert samples['warlockd_schedule_failing{schedule="nightly-report",app="main"}'] == 1
     assert samples['warlockd_runs_total{status="error"}'] == samples["warlockd_config_problems"] == 1
     assert samples['warlockd_queue_slots_limit{queue="mail"}'] == 1
-    buckets = [value for name, value in samples.items() if "_bucket" in name]
+    buckets = [value for name, value in samples.items() if "start_delay_seconds_bucket" in name]
     assert buckets == sorted(buckets) and buckets[-1] == samples["warlockd_start_delay_seconds_count"] >= 2
     assert len(as_json(shop, "metrics")) == len(samples)
+
+
+def test_metrics_show_how_long_the_loop_kept_others_waiting(shop):
+    before = shop.client.status()["loop_lag"]
+    samples = samples_in(printed(shop, "metrics"))
+    after = shop.client.status()["loop_lag"]
+    turns = samples["warlockd_loop_lag_seconds_count"]
+    assert sum(before["counts"]) < turns < sum(after["counts"])
+    assert samples['warlockd_loop_lag_seconds_bucket{le="+Inf"}'] == turns
+    assert before["sum"] < samples["warlockd_loop_lag_seconds_sum"] < after["sum"]
+    assert 0 < before["max"] <= samples["warlockd_loop_lag_max_seconds"] <= after["max"]
 
 
 def test_the_metrics_file_is_replaced_and_says_when_the_daemon_is_down(shop, daemon, tmp_path):

@@ -4,6 +4,7 @@ from itertools import islice
 
 import pytest
 
+from warlockd.schedule.catchup import decide
 from warlockd.schedule.entry import CatchupPolicy, Entry
 from warlockd.schedule.plan import StartPolicy, plan_outage, plan_running, plan_start
 from warlockd.schedule.record import handled
@@ -24,9 +25,7 @@ def told(plan):
     def clock(timestamp):
         return f"{datetime.fromtimestamp(timestamp, UTC):%H:%M:%S}"
 
-    return [
-        f"{clock(event.at)} {event.kind} {event.entry.name} {clock(event.due)}" for event in plan.events()
-    ]
+    return [f"{clock(each.at)} {each.kind} {entry.name} {clock(each.due)}" for entry, each in plan.events()]
 
 
 def test_an_outage():
@@ -60,13 +59,33 @@ def test_what_is_due_at_the_stop_ran_and_what_is_due_at_the_start_was_missed():
 
 
 @pytest.mark.parametrize(
-    ("enabled", "reasons"),
-    [(True, ["it has the same identity", "missed 2h"]), (False, ["catch-up is disabled"] * 2)],
+    ("enabled", "codes"),
+    [(True, ["same_identity", "catch_up"]), (False, ["catchup_off"] * 2)],
 )
-def test_schedules_without_a_history_are_skipped(enabled, reasons):
+def test_schedules_without_a_history_are_skipped(enabled, codes):
     twins = [schedule("0 12 * * *", None), schedule("0 13 * * *", None)]
     plan = plan_outage(twins, POLICY._replace(catchup=enabled), at("11:00"), at("14:00"), at("15:00"))
-    assert all(event.reason.startswith(reason) for event, reason in zip(plan.events(), reasons, strict=True))
+    assert [(each.code, each.missed) for _, each in plan.events()] == [(code, True) for code in codes]
+
+
+def test_what_has_no_history_to_keep_still_has_a_code():
+    entries = [schedule(at("13:00"), "once"), schedule("@reboot", "boot"), schedule(at("14:30"), "ahead")]
+    plan = plan_outage(entries, POLICY, at("11:00"), at("14:00"), at("15:00"))
+    assert [each.code for _, each in plan.events()] == ["one_off", "due", "due"]
+
+
+@pytest.mark.parametrize("wanted", [True, False])
+@pytest.mark.parametrize("status", ["complete", "running", "skipped"])
+@pytest.mark.parametrize("due", ["00:00", "12:00"])
+def test_a_start_foretells_the_daemons_own_decision(wanted, status, due):
+    entry = schedule("0 0,12 * * *", wanted=wanted)
+    record, now = handled(entry, at(due), status), at("14:00")
+    [outlook] = plan_start([entry], {entry.key: record}, POLICY, now, now).outlooks
+    assert outlook.at_start == decide(entry, record, now, now + POLICY.boot_delay).decision
+
+
+def test_a_baseline_is_no_event():
+    assert told(plan_start([schedule("0 12 * * *")], {}, POLICY, at("14:00"), at("15:00"))) == []
 
 
 @pytest.mark.parametrize(
@@ -92,7 +111,7 @@ def test_more_jitter_does_not_repeat_an_occurrence_that_ran():
 
 def test_events_come_lazily():
     plan = plan_running([schedule("@every 1ms"), schedule("@reboot", "boot")], 0, 4e9)
-    assert [event.at for event in islice(plan.events(), 3)] == [0.001, 0.002, 0.003]
+    assert [event.decision.at for event in islice(plan.events(), 3)] == [0.001, 0.002, 0.003]
 
 
 def test_each_occurrence_is_either_missed_or_run_and_only_the_last_missed_is_decided():
@@ -102,9 +121,9 @@ def test_each_occurrence_is_either_missed_or_run_and_only_the_last_missed_is_dec
         entry = schedule(when, f"job{number}", rng.choice([0, 5000]), buffer=rng.choice([0, 600]))
         stop, start, until = sorted(rng.uniform(at("00:00"), at("23:00")) for _ in range(3))
         plan = plan_outage([entry], POLICY, stop, start, until)
-        missed, runs = list(plan.missed(entry)), [event for event in plan.events() if event.kind == "run"]
+        missed, runs = list(plan.missed(entry)), [each for _, each in plan.events() if each.kind == "run"]
         assert missed + [run.due for run in runs] == [
-            e.due for e in plan_running([entry], stop, until).events()
+            each.due for _, each in plan_running([entry], stop, until).events()
         ]
-        assert [event.due for event in plan.start_events()] == missed[-1:]
+        assert [event.decision.due for event in plan.start_events()] == missed[-1:]
         assert all(start < run.at == run.due + entry.offset for run in runs)

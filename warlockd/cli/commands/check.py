@@ -1,4 +1,4 @@
-"""`check`: every problem in the config."""
+"""`warlockd check`."""
 
 import click
 
@@ -44,7 +44,7 @@ def check(config_file: str | None, environment: str | None, system: bool, as_jso
         raise ConfigError("\n".join(problems))
     if not as_json:
         counts = f"{count(len(config.schedules), 'schedule')} in {count(len(config.apps), 'app')}"
-        verdict = (
+        summary = (
             f"{config.file} is good: {counts}." if config.file else "No config file: the defaults apply."
         )
-        click.echo(printable(verdict))
+        click.echo(printable(summary))

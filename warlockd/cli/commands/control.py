@@ -1,18 +1,20 @@
-"""Steering tasks and schedules: `cancel`, `retry`, `run-now`, `pause` and `resume`."""
+"""The commands that control tasks and schedules: `cancel`, `retry`, `run-now`, `pause` and `resume`."""
 
 import sys
 
 import click
 
-from warlockd.cli.commands.wait import hand_over, wait_option
-from warlockd.cli.lookup import advising, filter_options, find_task, read_filters, tag_advice
+from warlockd.cli.filters import filter_options, read_filters
+from warlockd.cli.follow import print_id_or_wait, wait_option
 from warlockd.cli.options import json_option
-from warlockd.cli.render import phrases, terminal
-from warlockd.cli.render.phrases import Clock
-from warlockd.cli.target import connect, socket_options
+from warlockd.cli.render import terminal
+from warlockd.cli.target import Target, target_options
 from warlockd.client.blocking import Client
 from warlockd.client.results import Json
 from warlockd.model import Status
+from warlockd.reports import phrases
+from warlockd.reports.clock import Clock
+from warlockd.reports.lookup import advising, fetch_schedule, find_task, tag_advice
 from warlockd.schedule.words import count
 
 
@@ -21,9 +23,9 @@ from warlockd.schedule.words import count
 @filter_options
 @click.option("--all", "everything", is_flag=True, help="Every unfinished task that you can see.")
 @json_option
-@socket_options
+@target_options
 def cancel(
-    socket: str | None, names: tuple[str, ...], typed_filters: Json, everything: bool, as_json: bool
+    target: Target, names: tuple[str, ...], typed_filters: Json, everything: bool, as_json: bool
 ) -> None:
     """Cancel the named tasks, or all that match the filters of `tasks`.
 
@@ -36,14 +38,14 @@ def cancel(
     """
     if bool(names) == bool(typed_filters or everything):
         raise click.UsageError("name tasks, or give filters such as --queue mail, or --all; but not both")
-    client = connect(socket)
+    client = target.connect()
     if names:
         cancelled = _cancel_named(client, names, quietly=as_json)
     else:
-        filters = read_filters(typed_filters, client.status())
+        filters = read_filters(typed_filters, Clock.of(client.status()))
         cancelled = client.cancel_tasks(**filters)
         if not cancelled:
-            terminal.warn(f"No unfinished task matches.{tag_advice(client, filters)}")
+            terminal.warn(f"No unfinished task matches.{tag_advice(client, filters.get('tag'))}")
         elif not as_json:
             terminal.print_line(f"Cancelled {count(len(cancelled), 'task')}.")
     if as_json:
@@ -54,7 +56,7 @@ def cancel(
 
 def _cancel_named(client: Client, names: tuple[str, ...], *, quietly: bool) -> list[str]:
     cancelled = []
-    # All are looked up first, so that a mistyped one stops the command before it has done anything.
+    # Look every name up first, so that a mistyped one stops the command before anything is cancelled.
     for task in [find_task(client, name) for name in dict.fromkeys(names)]:
         label = f"{phrases.short(task.id)} ({task.name})"
         if not client.cancel_task(task.id):
@@ -73,8 +75,8 @@ def _cancel_named(client: Client, names: tuple[str, ...], *, quietly: bool) -> l
 @click.argument("name", metavar="ID|TAG")
 @wait_option
 @json_option
-@socket_options
-def retry(socket: str | None, name: str, wait: bool, as_json: bool) -> None:
+@target_options
+def retry(target: Target, name: str, wait: bool, as_json: bool) -> None:
     """Run a finished task again, and print its id.
 
     It keeps its id and its earlier runs. An execution of a schedule gets a new id, as with `run-now`.
@@ -83,16 +85,16 @@ def retry(socket: str | None, name: str, wait: bool, as_json: bool) -> None:
     Example:
       warlockd retry 3fa9 --wait
     """
-    client = connect(socket)
-    hand_over(socket, client.retry(find_task(client, name).id), wait, as_json)
+    client = target.connect()
+    print_id_or_wait(target, client.retry(find_task(client, name).id), wait, as_json)
 
 
 @click.command("run-now")
 @click.argument("tag")
 @wait_option
 @json_option
-@socket_options
-def run_now(socket: str | None, tag: str, wait: bool, as_json: bool) -> None:
+@target_options
+def run_now(target: Target, tag: str, wait: bool, as_json: bool) -> None:
     """Start a schedule now, and print the execution's id.
 
     It obeys the schedule's `overlap`, ignores a pause, and leaves the history alone.
@@ -101,16 +103,16 @@ def run_now(socket: str | None, tag: str, wait: bool, as_json: bool) -> None:
     Example:
       warlockd run-now nightly-report --wait
     """
-    client = connect(socket)
+    client = target.connect()
     with advising(client, tag):
         task_id = client.run_now(tag)
-    hand_over(socket, task_id, wait, as_json)
+    print_id_or_wait(target, task_id, wait, as_json)
 
 
 @click.command()
 @click.argument("tag")
-@socket_options
-def pause(socket: str | None, tag: str) -> None:
+@target_options
+def pause(target: Target, tag: str) -> None:
     """Skip a schedule's occurrences until it is resumed.
 
     A pause survives a restart, and what it skips is never caught up.
@@ -119,10 +121,10 @@ def pause(socket: str | None, tag: str) -> None:
     Example:
       warlockd pause nightly-report
     """
-    client = connect(socket)
+    client = target.connect()
     with advising(client, tag):
         changed = client.pause(tag)
-    schedule = client.why(tag)
+    schedule = fetch_schedule(client, tag)
     told = f"Paused {schedule['name']}." if changed else f"{schedule['name']} was paused already."
     going_on = [f" Its execution {phrases.short(task_id)} goes on." for task_id in schedule["active"][:3]]
     terminal.print_line(told, *going_on)
@@ -130,18 +132,18 @@ def pause(socket: str | None, tag: str) -> None:
 
 @click.command()
 @click.argument("tag")
-@socket_options
-def resume(socket: str | None, tag: str) -> None:
+@target_options
+def resume(target: Target, tag: str) -> None:
     """Let a paused schedule run again, from its next occurrence.
 
     \b
     Example:
       warlockd resume nightly-report
     """
-    client = connect(socket)
+    client = target.connect()
     with advising(client, tag):
         changed = client.resume(tag)
-    schedule = client.why(tag)
+    schedule = fetch_schedule(client, tag)
     clock, start = Clock.of(schedule), schedule["next"]
     told = f"Resumed {schedule['name']}." if changed else f"{schedule['name']} was not paused."
     coming = (

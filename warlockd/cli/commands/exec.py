@@ -1,4 +1,4 @@
-"""`exec`: a task from the shell."""
+"""`warlockd exec`."""
 
 import contextlib
 import json
@@ -10,18 +10,19 @@ from typing import Any
 
 import click
 
-from warlockd.cli.commands.wait import hand_over, wait_option
+from warlockd.cli.follow import print_id_or_wait, wait_option
 from warlockd.cli.options import DURATION, TIME_FORMS, json_option, parse_time, parsed_by
 from warlockd.cli.render import terminal
-from warlockd.cli.render.phrases import Clock
-from warlockd.cli.target import connect, socket_options_without_env
+from warlockd.cli.target import Target, target_options_without_env
 from warlockd.model import RLIMITS, Action, Command, parse_rlimit, split_name
+from warlockd.reports.clock import Clock
 
 
 class _Exec(click.Command):
-    """click drops the `--`, which here tells a program from a function."""
+    """A command that keeps what follows `--` apart, because that marks a program. click would merge it."""
 
-    ignore_unknown_options = True  # A negative number is an argument. `_read_action` refuses the rest.
+    # A negative number looks like an option. `_read_action` refuses the real unknown options.
+    ignore_unknown_options = True
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         dashes = args.index("--") if "--" in args else len(args)
@@ -31,7 +32,7 @@ class _Exec(click.Command):
 
 
 def read_argument(word: str) -> Any:
-    """JSON, or else the word itself as text. What sets out to be JSON and fails is a mistake."""
+    """Parses a word as JSON, or else takes it as text. A word that only starts like JSON is an error."""
     try:
         return json.loads(word, parse_constant=str)
     except (ValueError, RecursionError) as error:
@@ -104,9 +105,9 @@ def _read_rlimit(text: str) -> tuple[str, int]:
     help=f"A limit such as as=512M, on {', '.join(RLIMITS)}. Repeatable.",
 )
 @json_option
-@socket_options_without_env
+@target_options_without_env
 def exec_(
-    socket: str | None,
+    target: Target,
     words: tuple[str, ...],
     after_dashes: list[str],
     delay: float | None,
@@ -135,7 +136,7 @@ def exec_(
         raise click.UsageError("--overwrite needs --tag")
     action, params = _read_action(words, after_dashes)
     options |= {name: dict(options[name]) or None for name in ("kwargs", "rlimits")}
-    client = connect(socket, app=app, env=dict(variables))
+    client = target.connect(app=app, env=dict(variables))
     if at is not None:
         clock = Clock.of(client.status())
         due = parse_time(at, "--at", clock.timezone, clock.now)
@@ -149,7 +150,7 @@ def exec_(
     if at is not None:
         past = ", so it runs now" if due < clock.now else ""
         terminal.warn(f"Due {clock.spoken(due)} {clock.timezone}, {clock.relative(due)}{past}.")
-    hand_over(socket, task_id, wait, as_json)
+    print_id_or_wait(target, task_id, wait, as_json)
 
 
 def _read_action(words: tuple[str, ...], after_dashes: list[str]) -> tuple[Action, list[Any]]:
@@ -174,9 +175,12 @@ def _read_action(words: tuple[str, ...], after_dashes: list[str]) -> tuple[Actio
 
 @contextlib.contextmanager
 def _importing_from_here() -> Iterator[None]:
-    """A task gets its submitter's import path. Only for a moment, since we must import nothing from here."""
+    """Puts the working directory on `sys.path`, which the client sends as the task's import path.
+
+    The change is brief, so that this program does not import its own modules from that directory.
+    """
     before = sys.path[:]
-    with contextlib.suppress(FileNotFoundError):  # The client says that the directory has been deleted.
+    with contextlib.suppress(FileNotFoundError):  # The client reports a deleted directory.
         sys.path[:] = dict.fromkeys([os.getcwd(), *before])
     try:
         yield

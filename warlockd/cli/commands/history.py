@@ -1,6 +1,5 @@
-"""`history`: what ran, read from the history file with no daemon."""
+"""`warlockd history`."""
 
-import os
 import time
 from typing import TYPE_CHECKING
 
@@ -8,9 +7,10 @@ import click
 
 from warlockd.cli.options import config_option, env_option, json_option
 from warlockd.cli.render import terminal
+from warlockd.cli.render.table import print_table, wrapping
 from warlockd.cli.render.terminal import Cell
-from warlockd.errors import WarlockdError
-from warlockd.model import Level, format_duration
+from warlockd.model import format_duration
+from warlockd.reports.clock import format_moment, format_relative
 
 if TYPE_CHECKING:
     from warlockd.schedule.record import Record
@@ -30,6 +30,7 @@ def history(config_file: str | None, environment: str | None, as_json: bool) -> 
       warlockd history --config /etc/warlockd/warlockd.toml
     """
     from warlockd.config.load import load_config
+    from warlockd.reports.offline import read_history
     from warlockd.schedule.record import name_of
 
     config = load_config(config_file, environment, or_system=True)
@@ -42,14 +43,15 @@ def history(config_file: str | None, environment: str | None, as_json: bool) -> 
     if not records:
         terminal.print_line(f"There are no records in {config.history_file}.")
     now = time.time()
-    terminal.print_table(
-        ["SCHEDULE", "WHEN", "STATUS", f"DUE ({config.timezone})", "LAST EXECUTION"],
+    headings = ["SCHEDULE", "WHEN", "STATUS", f"DUE ({config.timezone})", "LAST EXECUTION"]
+    print_table(
+        wrapping(*headings),
         (
             [
                 name_of(record),
                 record["when"],
                 terminal.status_cell(record["status"]),
-                terminal.format_moment(record["due"], config.timezone),
+                format_moment(record["due"], config.timezone),
                 _last_execution(record, now, config.timezone),
             ]
             for record in records
@@ -60,34 +62,12 @@ def history(config_file: str | None, environment: str | None, as_json: bool) -> 
 def _last_execution(record: "Record", now: float, timezone: str) -> Cell:
     if record["started"] is None:
         return None
-    started = terminal.format_relative(record["started"], now)
+    started = format_relative(record["started"], now)
     facts = [f"{started} as a catch-up" if record["catchup"] else started]
     if record["finished"] is not None:
         facts.append(f"took {format_duration(max(record['finished'] - record['started'], 0))}")
     if record["exit_code"]:
         facts.append(f"exit {record['exit_code']}")
     if record["handled_through"] > record["due"]:
-        facts.append(
-            f"later ones skipped up to {terminal.format_moment(record['handled_through'], timezone)}"
-        )
+        facts.append(f"later ones skipped up to {format_moment(record['handled_through'], timezone)}")
     return ", ".join(facts)
-
-
-class _RaisingLog:
-    def log(self, level: int, message: str) -> None:
-        if level >= Level.ERROR:
-            raise WarlockdError(message)
-
-
-def read_history(file: str) -> "dict[str, Record]":
-    """No records where there is no file. One that cannot be read is an error."""
-    from warlockd.store.history import History
-
-    try:
-        os.stat(file)
-    except FileNotFoundError:
-        return {}
-    except OSError:
-        pass  # Opening it names the cause.
-    reader = History.open(file, _RaisingLog())
-    return reader.all() if reader else {}

@@ -1,24 +1,28 @@
-"""`logs`: what runs have written, and what they go on to write."""
+"""`warlockd logs`."""
 
 import sys
 from collections import deque
 from datetime import datetime
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import click
 
-from warlockd.cli.commands.wait import EXIT_INTERRUPTED, report_error, report_failure
-from warlockd.cli.lookup import find_schedule, find_task, tasks_named
+from warlockd.cli.follow import EXIT_INTERRUPTED, report_error, report_failure
 from warlockd.cli.options import json_option
-from warlockd.cli.render import phrases, terminal
-from warlockd.cli.render.phrases import Clock
-from warlockd.cli.target import connect, connect_patiently, socket_options
+from warlockd.cli.render import terminal
+from warlockd.cli.target import Target, target_options
 from warlockd.client.blocking import Client
-from warlockd.client.results import Event, Json, Run, Task
+from warlockd.client.results import Event, Run, Task
 from warlockd.errors import Unavailable
 from warlockd.model import Status
+from warlockd.reports import phrases
+from warlockd.reports.clock import Clock
+from warlockd.reports.lookup import fetch_schedule, find_schedule, find_task, tasks_named
 
-_RUNS_REMEMBERED = 1000
+if TYPE_CHECKING:
+    from warlockd.replies import Schedule
+
+_MAX_REMEMBERED = 1000
 
 
 @click.command()
@@ -29,15 +33,15 @@ _RUNS_REMEMBERED = 1000
 @click.option(
     "-n",
     "--runs",
-    "most",
+    "limit",
     type=click.IntRange(1),
     default=1,
     metavar="N",
     help="The last N runs. Default: 1.",
 )
 @json_option
-@socket_options
-def logs(socket: str | None, name: str, follow: bool, most: int, as_json: bool) -> None:
+@target_options
+def logs(target: Target, name: str, follow: bool, limit: int, as_json: bool) -> None:
     """Print what a task, or a schedule's latest run, has written.
 
     Standard output gets only what the runs wrote. Headings and errors go to standard error.
@@ -47,30 +51,30 @@ def logs(socket: str | None, name: str, follow: bool, most: int, as_json: bool) 
       warlockd logs nightly-report -f
       warlockd logs 3fa9 -n 3
     """
-    if follow and (as_json or most > 1):
+    if follow and (as_json or limit > 1):
         raise click.UsageError("--follow goes with neither --json nor --runs")
-    client = connect(socket)
+    client = target.connect()
     try:
         if not follow:
-            _print_runs(client, _last_runs(client, name, most), headed=most > 1, as_json=as_json)
+            _print_runs(client, _last_runs(client, name, limit), headed=limit > 1, as_json=as_json)
         elif schedule := find_schedule(client, name):
-            _follow_schedule(connect_patiently(socket), schedule["name"], Clock.of(schedule))
+            _follow_schedule(target.connect_for_waiting(), schedule["name"], Clock.of(schedule))
         else:
-            _follow_task(connect_patiently(socket), find_task(client, name).id)
+            _follow_task(target.connect_for_waiting(), find_task(client, name).id)
     except KeyboardInterrupt:
         sys.exit(EXIT_INTERRUPTED)
 
 
-def _last_runs(client: Client, name: str, most: int) -> list[tuple[str, Task | Run]]:
-    """Oldest first, each with its task's id. A run that is under way is its task."""
+def _last_runs(client: Client, name: str, limit: int) -> list[tuple[str, Task | Run]]:
+    """Returns the runs oldest first, each with its task's id. A `Task` stands for a run under way."""
     runs: list[tuple[str, Task | Run]] = []
-    # One more, since a tag's latest task may not have started.
-    found = tasks_named(client, name, most + 1) or [find_task(client, name)]
+    # Fetch one task more, since a tag's latest task may not have started.
+    found = tasks_named(client, name, limit + 1) or [find_task(client, name)]
     for task in found:
-        if task.status is Status.RUNNING and len(runs) < most:
+        if task.status is Status.RUNNING and len(runs) < limit:
             runs.append((task.id, client.get(task.id)))
-        if len(runs) < most:
-            runs += [(task.id, run) for run in client.runs(task.id, limit=most - len(runs))]
+        if len(runs) < limit:
+            runs += [(task.id, run) for run in client.runs(task.id, limit=limit - len(runs))]
     if not runs:
         terminal.warn(f"warlockd: {phrases.short(found[0].id)} is {found[0].status}, and has not run")
     return runs[::-1]
@@ -104,7 +108,7 @@ def _follow_task(client: Client, task_id: str) -> None:
 
 
 def _follow_schedule(client: Client, name: str, clock: Clock) -> NoReturn:
-    shown: deque[str] = deque(maxlen=_RUNS_REMEMBERED)
+    shown: deque[str] = deque(maxlen=_MAX_REMEMBERED)
 
     def follow(task: Task) -> None:
         if task.id not in shown:
@@ -113,8 +117,8 @@ def _follow_schedule(client: Client, name: str, clock: Clock) -> NoReturn:
             _follow_task(client, task.id)
 
     while True:
-        schedule = client.why(name)
-        # First, so that no start can fall between the look at the latest and the subscription.
+        schedule = fetch_schedule(client, name)
+        # Subscribe before looking up the latest run, so that no start is missed in between.
         starts = client.subscribe("task.started")
         for task in tasks_named(client, name, 1):
             follow(task)
@@ -125,10 +129,11 @@ def _follow_schedule(client: Client, name: str, clock: Clock) -> NoReturn:
                 if _belongs(event, schedule):
                     follow(client.get(event.task_id))
         except Unavailable:
-            starts.close()  # It fell behind during a long run. If the daemon has gone, the next call says so.
+            # The subscription fell behind during a long run. If the daemon has gone, the next call fails.
+            starts.close()
 
 
-def _belongs(event: Event, schedule: Json) -> bool:
+def _belongs(event: Event, schedule: "Schedule") -> bool:
     task = event.data
     if schedule["tag"]:
         return (task["app"], task["tag"]) == (schedule["app"], schedule["name"])

@@ -1,4 +1,4 @@
-"""The commands that need no daemon to say what will run: `next` and `plan`."""
+"""`warlockd next` and `warlockd plan`, which say what will run and need no daemon."""
 
 import itertools
 import time
@@ -9,8 +9,10 @@ import click
 
 from warlockd.cli.options import TIME_FORMS, TIMEZONE, config_option, env_option, json_option, parse_time
 from warlockd.cli.render import terminal
+from warlockd.cli.render.table import print_table, wrapping
 from warlockd.cli.render.terminal import Cell, Styled
 from warlockd.model import printable
+from warlockd.reports.clock import format_relative, local_time
 from warlockd.schedule.when import When, parse_when
 from warlockd.schedule.zones import format_time
 
@@ -19,8 +21,8 @@ if TYPE_CHECKING:
     from warlockd.schedule.plan import Plan
 
 _DAY = 86400
-_SCHEDULES_SHOWN = 20
-_EVENTS_LISTED = 100_000
+_MAX_SCHEDULES = 20
+_MAX_EVENTS = 100_000
 
 
 @click.command("next")
@@ -53,7 +55,7 @@ def next_(words: tuple[str, ...], timezone: str, number: int, origin: str, as_js
         terminal.print_json_list(format_time(due, timezone) for due in dues)
         return
     terminal.print_line(Styled(when.describe(), "bold"), Styled(f" ({timezone})", "dim"))
-    terminal.print_table([], _due_rows(when, dues, now))
+    print_table(wrapping("", ""), _due_rows(when, dues, now))
     if not dues and not when.at_boot:
         terminal.print_line("It is never due again.")
 
@@ -61,10 +63,10 @@ def next_(words: tuple[str, ...], timezone: str, number: int, origin: str, as_js
 def _due_rows(when: When, dues: list[float], now: float) -> Iterator[list[Cell]]:
     offset = None
     for due in dues:
-        local = terminal.local_time(due, when.timezone)
+        local = local_time(due, when.timezone)
         change = "" if offset in (None, local.utcoffset()) else ", after the clocks change"
         offset = local.utcoffset()
-        distance = Styled(terminal.format_relative(due, now) + change, "yellow" if change else "dim")
+        distance = Styled(format_relative(due, now) + change, "yellow" if change else "dim")
         yield [f"{local:%a} {format_time(due, when.timezone)}", distance]
 
 
@@ -82,7 +84,7 @@ def _due_rows(when: When, dues: list[float], now: float) -> Iterator[list[Cell]]
     "--limit",
     type=click.IntRange(1, 10**9),
     metavar="N",
-    help=f"The most schedules to show ({_SCHEDULES_SHOWN}), or events to list as JSON ({_EVENTS_LISTED:,}).",
+    help=f"The most schedules to show ({_MAX_SCHEDULES}), or events to list as JSON ({_MAX_EVENTS:,}).",
 )
 @json_option
 def plan(
@@ -102,7 +104,7 @@ def plan(
       warlockd plan --down 11:00 14:00
       warlockd plan --down "fri 18:00" "mon 08:00" --until +6h
     """
-    from warlockd.cli.render.plan import print_report
+    from warlockd.cli.render.plan import print_plan
     from warlockd.config.load import load_config
 
     config = load_config(config_file, environment, or_system=True)
@@ -110,22 +112,22 @@ def plan(
         terminal.warn(str(problem))
     made, premise = _make_plan(config, down, until, time.time())
     if as_json:
-        _print_events(made, config.timezone, limit or _EVENTS_LISTED)
+        _print_events(made, config.timezone, limit or _MAX_EVENTS)
     else:
-        print_report(made, premise, config.timezone, limit or _SCHEDULES_SHOWN)
+        print_plan(made, premise, config.timezone, limit or _MAX_SCHEDULES)
 
 
 def _make_plan(
     config: "Config", down: tuple[str, str] | None, until: str | None, now: float
 ) -> "tuple[Plan, str]":
-    """The plan, and what it supposes."""
-    from warlockd.cli.commands.history import read_history
+    """Returns the plan, and a sentence that says what it supposes."""
     from warlockd.cli.render.plan import moment, outage_premise
     from warlockd.host.locks import is_listening
-    from warlockd.schedule.plan import StartPolicy, plan_outage, plan_running, plan_start
+    from warlockd.reports.offline import records_at_start, start_policy
+    from warlockd.schedule.plan import plan_outage, plan_running, plan_start
 
     entries, timezone = config.schedules, config.timezone
-    policy = StartPolicy(config.catchup, config.boot_delay, config.stagger)
+    policy = start_policy(config)
 
     def later(text: str, option: str, after: float) -> float:
         at = parse_time(text, option, timezone, now, after)
@@ -144,23 +146,22 @@ def _make_plan(
         return plan_outage(entries, policy, stop, start, horizon(start)), premise
     if is_listening(config.socket_path):
         return plan_running(entries, now, horizon(now)), f"From now, {moment(now, timezone)}"
-    records = read_history(config.history_file) if config.catchup else {}
     premise = f"If the daemon starts now, {moment(now, timezone)}"
-    return plan_start(entries, records, policy, now, horizon(now)), premise
+    return plan_start(entries, records_at_start(config), policy, now, horizon(now)), premise
 
 
 def _print_events(made: "Plan", timezone: str, limit: int) -> None:
     events = made.events()
     terminal.print_json_list(
         {
-            "at": format_time(event.at, timezone),
-            "due": format_time(event.due, timezone),
-            "tag": event.entry.name,
-            "kind": event.kind,
-            "reason": event.reason,
+            "at": format_time(decision.at, timezone),
+            "due": format_time(decision.due, timezone),
+            "tag": entry.name,
+            "kind": decision.kind,
+            "reason": decision.reason,
         }
-        for event in itertools.islice(events, limit)
+        for entry, decision in itertools.islice(events, limit)
     )
     if left_out := next(events, None):
-        at = format_time(left_out.at, timezone)
+        at = format_time(left_out.decision.at, timezone)
         terminal.warn(f"The list stops after {limit:,} events, at {at}. Raise --limit for more.")

@@ -1,4 +1,4 @@
-"""`run`. What this imports stays in the daemon's memory, so it has a module of its own."""
+"""`warlockd run`. It has a module to itself, because whatever that imports stays in the daemon's memory."""
 
 import signal
 from typing import Any
@@ -21,7 +21,7 @@ def run(config_file: str | None, environment: str | None, **options: Any) -> Non
     Example:
       warlockd run --config agent.toml
     """
-    # These wait until the loop can handle them. Until then SIGHUP would kill, and PID 1 would miss SIGTERM.
+    # Block signals until the loop handles them. An early SIGHUP would kill, and PID 1 would miss SIGTERM.
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
     from warlockd.daemon import launch
 

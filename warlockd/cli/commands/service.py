@@ -1,18 +1,18 @@
-"""Steering a daemon that is running: `stop`, `restart` and `reload`."""
+"""The commands that control a running daemon: `stop`, `restart` and `reload`."""
 
 import select
 
 import click
 
-from warlockd.cli.target import connect, socket_options
+from warlockd.cli.target import Target, target_options
 from warlockd.client.blocking import Client
 from warlockd.errors import ConfigError, Unavailable, WarlockdError
 from warlockd.model import printable
 
 
 @click.command()
-@socket_options
-def stop(socket: str | None) -> None:
+@target_options
+def stop(target: Target) -> None:
     """Stop the daemon, and wait until it has.
 
     Running tasks get process.exit_wait seconds to finish.
@@ -21,16 +21,16 @@ def stop(socket: str | None) -> None:
     Example:
       warlockd stop
     """
-    client = connect(socket)
-    process = _pin(client)
+    client = target.connect()
+    process = _open_pidfd(client)
     client.request("stop")
     _has_ended(process, None)
     click.echo("Stopped.")
 
 
 @click.command()
-@socket_options
-def restart(socket: str | None) -> None:
+@target_options
+def restart(target: Target) -> None:
     """Stop the daemon, and have it start again as it was started.
 
     A config that it could not start with is refused first, and nothing is stopped.
@@ -39,12 +39,12 @@ def restart(socket: str | None) -> None:
     Example:
       warlockd restart
     """
-    client = connect(socket)
-    before, process = client.request("ping"), _pin(client)
+    client = target.connect()
+    before, process = client.request("ping"), _open_pidfd(client)
     answer = client.request("restart")
     for problem in answer["problems"]:
         click.echo(printable(f"warlockd: warning: {problem} (left out)"), err=True)
-    successor = connect(answer["socket"])
+    successor = target._replace(socket=answer["socket"]).connect()
     while True:
         # A detached daemon's successor is ready by the time that the old process ends.
         is_last_try = _has_ended(process, 0.05)
@@ -58,8 +58,8 @@ def restart(socket: str | None) -> None:
 
 
 @click.command()
-@socket_options
-def reload(socket: str | None) -> None:
+@target_options
+def reload(target: Target) -> None:
     """Apply the config files, and say what changed.
 
     A file with any error is not applied, and its last good version stays.
@@ -68,7 +68,7 @@ def reload(socket: str | None) -> None:
     Example:
       warlockd reload
     """
-    answer = connect(socket).request("reload")
+    answer = target.connect().request("reload")
     if answer["changes"] or not (answer["problems"] or answer["needs_restart"]):
         click.echo(printable(f"Reloaded: {answer['changes'] or 'nothing changed'}."))
     for setting in answer["needs_restart"]:
@@ -77,8 +77,8 @@ def reload(socket: str | None) -> None:
         raise ConfigError("\n".join([*answer["problems"], "not applied: the last good version stays"]))
 
 
-def _pin(client: Client) -> int:
-    """A pidfd for the daemon."""
+def _open_pidfd(client: Client) -> int:
+    """Returns a pidfd for the daemon, which becomes readable when the daemon ends."""
     if not (pid := client.daemon_pid()):
         raise WarlockdError("the daemon is in another container: run this command there")
     from warlockd.host.libc import pidfd_open

@@ -1,29 +1,26 @@
-"""How commands print: lines, tables, JSON and times.
+"""Prints styled lines, a task's output and JSON.
 
-Whatever is given is text, never markup, and control characters are spelt out. A terminal gets colour
-(unless NO_COLOR is set) and lines that fit. A pipe gets plain lines, whole.
+Text is never read as markup, and control characters are spelt out. A terminal gets colour, unless NO_COLOR
+is set, and lines that fit. A pipe gets plain, whole lines. rich is slow to import, so only a terminal loads
+it.
 """
 
 import json
-import re
 import sys
 import unicodedata
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable
 from datetime import datetime
 from typing import TYPE_CHECKING, NamedTuple
 
-from warlockd.model import format_duration, printable
-from warlockd.schedule.zones import zone_named
+from warlockd.model import printable
+from warlockd.reports.phrases import lines_of
 
 if TYPE_CHECKING:
     from rich.console import Console
-    from rich.text import Text
 
 PIPE_WIDTH = 100
-"""For drawings, which need some width even where nothing has to fit."""
+"""The width of a drawing, such as a timeline, when the output is not a terminal."""
 
-_MAX_ROWS_WRAPPED = 500  # rich takes over a millisecond to lay out a row.
-GAP = "  "
 _STATUS_STYLES = {
     "complete": "green",
     "running": "cyan",
@@ -37,11 +34,14 @@ _STATUS_STYLES = {
 
 
 class Styled(NamedTuple):
+    """A piece of text in one style."""
+
     text: str
     style: str = ""
-    """In rich's words, such as "bold" or "dim red"."""
+    """A style as rich names it, such as "bold" or "dim red"."""
 
 
+Line = list[Styled]
 Cell = str | Styled | None
 """None stands for a missing value."""
 
@@ -51,12 +51,26 @@ def status_cell(status: str) -> Styled:
 
 
 def print_line(*parts: str | Styled) -> None:
-    """One line, which a terminal wraps between words."""
-    cleaned = [clean(part) for part in parts]
+    """Prints one line, which a terminal wraps between words."""
+    line = [clean(part) for part in parts]
     if sys.stdout.isatty():
-        console().print(_rich_text(*cleaned))
+        from rich.text import Text
+
+        console().print(Text.assemble(*line))
     else:
-        _write("".join(part.text for part in cleaned).rstrip())
+        print_lines([line])
+
+
+def print_lines(lines: Iterable[Line]) -> None:
+    """Prints lines that are already clean and already fit. This is much faster than `print_line`."""
+    if not sys.stdout.isatty():
+        sys.stdout.writelines("".join(part.text for part in line).rstrip() + "\n" for line in lines)
+        return
+    from rich.segment import Segment, Segments
+    from rich.style import Style
+
+    parts = (part for line in lines for part in (*line, Styled("\n")))
+    console().print(Segments(Segment(text, Style.parse(style)) for text, style in parts), crop=False)
 
 
 def warn(message: str) -> None:
@@ -65,7 +79,7 @@ def warn(message: str) -> None:
 
 
 def print_output(text: str) -> None:
-    """What a task printed: as it was in a pipe, and with its controls spelt out on a terminal."""
+    """Prints a task's output: unchanged to a pipe, and with control characters spelt out to a terminal."""
     if sys.stdout.isatty():
         sys.stdout.write("\n".join(_encodable(printable(line)) for line in lines_of(text)))
     else:
@@ -74,61 +88,17 @@ def print_output(text: str) -> None:
     sys.stdout.flush()
 
 
-def lines_of(text: str) -> list[str]:
-    """A carriage return ends a line too, so each state of a progress bar gets its own."""
-    return re.split(r"\r+\n?|\n", text)
-
-
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]], right: Collection[str] = ()) -> None:
-    """`right` names the columns to align right. With no headings, the rows stand alone."""
-    cells = [[clean(cell) for cell in row] for row in rows]
-    if not cells:
-        return
-    aligned_right = [heading in right for heading in headings] or [False] * len(cells[0])
-    if headings:
-        cells.insert(0, [Styled(heading, "bold") for heading in headings])
-    if sys.stdout.isatty() and len(cells) <= _MAX_ROWS_WRAPPED:
-        _print_wrapped(cells, aligned_right)
-        return
-    widths = [max(text_width(cell.text) for cell in column) for column in zip(*cells, strict=True)]
-    for row in cells:
-        _write(GAP.join(map(pad, (cell.text for cell in row), widths, aligned_right)).rstrip())
-
-
 def print_json(value: object) -> None:
     print(json.dumps(value, indent=2, default=datetime.timestamp))
 
 
 def print_json_list(items: Iterable[object]) -> None:
-    """A list with one item a line, written as the items come."""
+    """Prints a list with one item on each line, without holding all of the items in memory."""
     separator = "["
     for item in items:
         sys.stdout.write(f"{separator}\n  {json.dumps(item, default=datetime.timestamp)}")
         separator = ","
     print("[]" if separator == "[" else "\n]")
-
-
-def local_time(timestamp: float, timezone: str) -> datetime:
-    return datetime.fromtimestamp(timestamp, zone_named(timezone))
-
-
-def format_moment(timestamp: float, timezone: str) -> str:
-    """Such as "2030-03-07 14:00:05"."""
-    return f"{local_time(timestamp, timezone):%Y-%m-%d %H:%M:%S}"
-
-
-def format_clock(timestamp: float, timezone: str) -> str:
-    """Such as "14:00", with seconds only where there are some."""
-    local = local_time(timestamp, timezone)
-    return f"{local:%H:%M:%S}" if local.second else f"{local:%H:%M}"
-
-
-def format_relative(timestamp: float, now: float) -> str:
-    """Such as "in 2h 30m" or "5s ago"."""
-    seconds = round(timestamp - now)
-    if seconds == 0:
-        return "now"
-    return f"in {format_duration(seconds)}" if seconds > 0 else f"{format_duration(-seconds)} ago"
 
 
 def drawing_width() -> int:
@@ -143,11 +113,6 @@ def text_width(text: str) -> int:
     return sum(2 if unicodedata.east_asian_width(each) in "WF" else 1 for each in spacing)
 
 
-def pad(text: str, width: int, right: bool = False) -> str:
-    spaces = " " * (width - text_width(text))
-    return spaces + text if right else text + spaces
-
-
 def plain(text: str) -> str:
     """The text as it is printed: one line, in characters that the output can carry."""
     return _encodable(printable(text).replace("\t", " "))
@@ -160,7 +125,7 @@ def clean(cell: Cell) -> Styled:
 
 
 def drawable(marks: str, in_ascii: str) -> str:
-    """The marks, or their stand-ins where the output cannot carry them."""
+    """Returns `marks`, or `in_ascii` if the output's encoding lacks any of them."""
     return marks if _encodable(marks) == marks else in_ascii
 
 
@@ -173,24 +138,3 @@ def console() -> "Console":
 def _encodable(text: str) -> str:
     encoding = sys.stdout.encoding
     return text.encode(encoding, "backslashreplace").decode(encoding)
-
-
-def _write(line: str) -> None:
-    sys.stdout.write(line + "\n")
-
-
-def _rich_text(*parts: Styled) -> "Text":
-    from rich.text import Text
-
-    return Text.assemble(*parts)
-
-
-def _print_wrapped(cells: list[list[Styled]], aligned_right: list[bool]) -> None:
-    from rich.table import Table
-
-    table = Table(box=None, show_header=False, pad_edge=False)
-    for right in aligned_right:
-        table.add_column(justify="right" if right else "left", overflow="fold")
-    for row in cells:
-        table.add_row(*map(_rich_text, row))
-    console().print(table)

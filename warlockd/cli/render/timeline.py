@@ -7,6 +7,7 @@ from datetime import timedelta
 
 from warlockd.cli.render import table, terminal
 from warlockd.cli.render.terminal import Styled
+from warlockd.reports.clock import local_time
 from warlockd.schedule.plan import Outlook, Plan
 
 RUN = Styled("●", "green")
@@ -25,7 +26,7 @@ _STEPS = (
     *(days * _DAY for days in (1, 2, 7, 14, 28, 91, 182)),
 )
 _LABEL_ROOM = 9
-_WIDEST = 144
+_MAX_WIDTH = 144
 _MAX_COUNTED = 2000
 
 
@@ -45,7 +46,7 @@ class Scale:
 
 
 def draw(plan: Plan, outlooks: Sequence[Outlook], timezone: str) -> None:
-    width = min(terminal.drawing_width(), _WIDEST)
+    width = min(terminal.drawing_width(), _MAX_WIDTH)
     names = [terminal.plain(outlook.entry.name) for outlook in outlooks]
     name_width = min(max(map(terminal.text_width, names)), max(width // 4, 4))
     totals = [_total(plan, outlook) for outlook in outlooks]
@@ -60,23 +61,29 @@ def draw(plan: Plan, outlooks: Sequence[Outlook], timezone: str) -> None:
     for outlook, name, total in zip(outlooks, names, totals, strict=True):
         marks = _row(plan, outlook, scale)
         used.update(marks)
-        terminal.print_line(_fitted(name, name_width), "  ", *_merged(marks), total.rjust(total_width + 2))
+        label = table.pad(table.cut([Styled(name)], name_width), name_width)
+        terminal.print_line(
+            "".join(part.text for part in label), "  ", *_merged(marks), total.rjust(total_width + 2)
+        )
     legend = [
         (_drawable(mark), Styled(f" {word}  ", "dim")) for mark, word in _LEGEND.items() if mark in used
     ]
     terminal.print_line(margin if width >= 60 else "", *itertools.chain(*legend))
 
 
-def count_up(items: Iterator[object]) -> str:
-    """How many there are, without walking through millions."""
-    number = sum(1 for _ in itertools.islice(items, _MAX_COUNTED + 1))
+def count_up(items: Iterator[object]) -> int:
+    """Counts the items, but stops just past `_MAX_COUNTED`, since there may be millions."""
+    return sum(1 for _ in itertools.islice(items, _MAX_COUNTED + 1))
+
+
+def format_count(number: int) -> str:
     return f"{number:,}" if number <= _MAX_COUNTED else f"{_MAX_COUNTED:,}+"
 
 
 def _total(plan: Plan, outlook: Outlook) -> str:
-    event = outlook.at_start
-    extra = [event] if event and event.kind != "skip" and event.at <= plan.until else []
-    return count_up(itertools.chain(extra, outlook.runs(plan.until)))
+    decision = outlook.at_start
+    extra = [decision] if decision and decision.kind != "skip" and decision.at <= plan.until else []
+    return format_count(count_up(itertools.chain(extra, outlook.runs(plan.until))))
 
 
 def _row(plan: Plan, outlook: Outlook, scale: Scale) -> list[Styled]:
@@ -90,13 +97,13 @@ def _row(plan: Plan, outlook: Outlook, scale: Scale) -> list[Styled]:
         down = 0
     for cell in _cells(outlook, scale, outlook.after, plan.until):
         marks[min(max(cell, down), scale.cells - 1)] = RUN
-    if (event := outlook.at_start) and event.kind != "skip" and event.at <= plan.until:
-        marks[min(max(scale.cell(event.at), down), scale.cells - 1)] = RUN if event.kind == "run" else CATCHUP
+    if (first := outlook.at_start) and first.kind != "skip" and first.at <= plan.until:
+        marks[min(max(scale.cell(first.at), down), scale.cells - 1)] = RUN if first.kind == "run" else CATCHUP
     return marks
 
 
 def _cells(outlook: Outlook, scale: Scale, after: float, until: float) -> Iterator[int]:
-    """The cells in which an occurrence starts. It jumps from cell to cell, however many each holds."""
+    """Yields each cell in which an occurrence starts, without visiting the other occurrences in the cell."""
     entry = outlook.entry
     while (due := next(entry.when.dues(after, until - entry.offset), None)) is not None:
         cell = scale.cell(due + entry.offset)
@@ -107,7 +114,7 @@ def _cells(outlook: Outlook, scale: Scale, after: float, until: float) -> Iterat
 def _axis(scale: Scale, timezone: str) -> tuple[str, list[Styled]]:
     least = scale.span / scale.cells * _LABEL_ROOM
     step = next((step for step in _STEPS if step >= least), math.ceil(least / _DAY) * _DAY)
-    first = terminal.local_time(scale.first, timezone)
+    first = local_time(scale.first, timezone)
     midnight = first.replace(hour=0, minute=0, second=0, microsecond=0)
     labels, ruler = "", [IDLE] * scale.cells
     # Steps go by the wall clock, so that labels stay round across a change of the clocks.
@@ -126,7 +133,7 @@ def _axis(scale: Scale, timezone: str) -> tuple[str, list[Styled]]:
 
 
 def _label(at: float, step: int, timezone: str) -> str:
-    moment = terminal.local_time(at, timezone)
+    moment = local_time(at, timezone)
     if step > 28 * _DAY:
         return f"{moment:%b %Y}"
     if step > 2 * _DAY:
@@ -142,9 +149,5 @@ def _merged(marks: list[Styled]) -> list[Styled]:
 
 
 def _drawable(marks: Styled) -> Styled:
-    """The same in ASCII, for an output that cannot carry the rest."""
+    """Replaces the marks with ASCII if the output's encoding lacks them."""
     return Styled(terminal.drawable(marks.text, marks.text.translate(_ASCII)), marks.style)
-
-
-def _fitted(name: str, width: int) -> str:
-    return terminal.pad("".join(part.text for part in table.cut([Styled(name)], width)), width)

@@ -1,60 +1,50 @@
-"""What `top` draws, from one look at the daemon and the size of the terminal."""
+"""Draws one frame of `warlockd top`, from a snapshot and the size of the terminal."""
+
+from __future__ import annotations
 
 import math
-from datetime import datetime
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from warlockd.cli.commands.status import pools_in, upcoming_in, worries_in
-from warlockd.cli.lookup import FAILED
-from warlockd.cli.render import phrases, table, terminal
-from warlockd.cli.render.phrases import Clock
-from warlockd.cli.render.table import Column, Line
-from warlockd.cli.render.terminal import Cell, Styled
-from warlockd.client.blocking import Client
-from warlockd.client.results import Json, Task
+from warlockd.cli.render import table, terminal
+from warlockd.cli.render.status import MAX_RESULTS_DRAWN, sparkline
+from warlockd.cli.render.table import Column, Row
+from warlockd.cli.render.terminal import Cell, Line, Styled
+from warlockd.client.results import Task
 from warlockd.model import Status
+from warlockd.reports import phrases
+from warlockd.reports.clock import Clock, local_time
+from warlockd.reports.status import Snapshot, concerns, describe_backlog, failed_at, slot_pools, upcoming
 
-_MAX_RUNNING = 50
-_MAX_FAILED = 15
+if TYPE_CHECKING:
+    from warlockd.replies import DaemonStatus
+
 _MAX_POOLS = 6
-_WIDEST_GAUGE = 32
-_COLUMNS = [Column("", right=True), Column("", 14), Column("", spare=2), Column("", 12, spare=1)]
-_RULER: list[Cell | Line] = ["59m 59s ago", "", "", ""]
-"""A row that is laid out and not drawn, so that a ticking time moves nothing."""
-
-
-class Snapshot(NamedTuple):
-    status: Json
-    running: list[Task]
-    failed: list[Task]
-
-    @classmethod
-    def take(cls, client: Client) -> "Snapshot":
-        # An interval stays pending when it fails, and so does a task that is to be retried.
-        failed = client.tasks(status=FAILED, limit=_MAX_FAILED)
-        failed += [task for task in client.tasks(status=Status.PENDING, limit=_MAX_FAILED) if task.error]
-        running = client.tasks(status=Status.RUNNING, limit=_MAX_RUNNING)
-        return cls(client.status(), running[::-1], sorted(failed, key=_failed_at, reverse=True))
+_MAX_GAUGE_WIDTH = 32
+_COLUMNS = [Column("", right=True), Column("", 14), Column("", drop=2), Column("", 12, drop=1)]
+_SPACER: Row = ["59m 59s ago", "", "", ""]
+"""This row is laid out but not drawn. It keeps the first column from changing width as times tick."""
 
 
 class _Section(NamedTuple):
+    """A titled list. `total` also counts the items that were not fetched."""
+
     title: str
     total: int
-    rows: list[list[Cell | Line]]
+    rows: list[Row]
 
 
 def draw(snapshot: Snapshot, age: float, width: int, height: int | None) -> list[Line]:
-    """`age` is how long ago the snapshot was taken. With no height, nothing is left out."""
-    report = snapshot.status
-    if phrases.backlog(report):
-        report = report | {"backlog": report["backlog"] | {"seconds": report["backlog"]["seconds"] + age}}
-    clock = Clock(report["now"] + age, report["timezone"])
-    lines = [_title(report, clock, width), _health(report), [], *_gauges(report, width)]
-    sections = [_running(snapshot, clock), _next(report, clock), _failed(snapshot, clock)]
+    """`age` is the seconds since the snapshot was taken. If `height` is None, no row is left out."""
+    status = snapshot.status.copy()
+    status["backlog"] = status["backlog"].copy()
+    status["backlog"]["seconds"] += age
+    clock = Clock(status["now"] + age, status["timezone"])
+    lines = [_title(status, clock, width), _health(status), [], *_gauges(status, width)]
+    sections = [_running(snapshot, clock), _next(status, clock), _failed(snapshot, clock)]
     room = None if height is None else height - len(lines) - 2 * len(sections)
     shares = list(zip(sections, _share([len(each.rows) for each in sections], room), strict=True))
     rows = table.lay_out(
-        _COLUMNS, [*(row for each, count in shares for row in each.rows[:count]), _RULER], width
+        _COLUMNS, [*(row for each, count in shares for row in each.rows[:count]), _SPACER], width
     )
     for section, count in shares:
         hidden = section.total - count
@@ -73,24 +63,24 @@ def _share(wanted: list[int], room: int | None) -> list[int]:
     return [dealt.count(index) for index in range(len(wanted))]
 
 
-def _title(report: Json, clock: Clock, width: int) -> Line:
-    left = [Styled("warlockd", "bold"), Styled(f"  up {clock.since(report['started'])}", "dim")]
-    time = f"{terminal.local_time(clock.now, clock.timezone):%H:%M:%S} {clock.timezone}"
+def _title(status: DaemonStatus, clock: Clock, width: int) -> Line:
+    left = [Styled("warlockd", "bold"), Styled(f"  up {clock.since(status['started'])}", "dim")]
+    time = f"{local_time(clock.now, clock.timezone):%H:%M:%S} {clock.timezone}"
     return [*left, Styled(" " * max(width - table.width_of(left) - len(time), 2) + time, "dim")]
 
 
-def _health(report: Json) -> Line:
-    worries = worries_in(report)
-    line = [Styled("; ".join(worries), "bold red") if worries else Styled("all is well", "bold green")]
-    ended = ", ".join(f"{number:,} {status}" for status, number in report["runs"].items() if number)
+def _health(status: DaemonStatus) -> Line:
+    found = concerns(status)
+    line = [Styled("; ".join(found), "bold red") if found else Styled("all is well", "bold green")]
+    ended = ", ".join(f"{number:,} {name}" for name, number in status["runs"].items() if number)
     return [*line, Styled(f"  runs: {ended}" if ended else "", "dim")]
 
 
-def _gauges(report: Json, width: int) -> list[Line]:
+def _gauges(status: DaemonStatus, width: int) -> list[Line]:
     full, empty = list(terminal.drawable("■·", "#."))
-    pools = pools_in(report)[:_MAX_POOLS]
-    cells = max(min(_WIDEST_GAUGE, width - 30), 4)
-    rows: list[list[Cell | Line]] = []
+    pools = slot_pools(status)[:_MAX_POOLS]
+    cells = max(min(_MAX_GAUGE_WIDTH, width - 30), 4)
+    rows: list[Row] = []
     for name, pool in pools:
         used, limit = pool["used"], pool["limit"]
         size = min(limit, cells)
@@ -100,13 +90,13 @@ def _gauges(report: Json, width: int) -> list[Line]:
             Styled(empty * (size - filled), "dim"),
         ]
         rows.append([name, [*bar, Styled(f" {used}/{limit}")]])
-    backlog = phrases.backlog(report)
+    backlog = describe_backlog(status["backlog"])
     rows.append(["backlog", Styled(backlog, "yellow") if backlog else Styled("none", "dim")])
     return table.lay_out([Column("", 12), Column("", cells + 8)], rows, width)
 
 
 def _running(snapshot: Snapshot, clock: Clock) -> _Section:
-    rows: list[list[Cell | Line]] = []
+    rows: list[Row] = []
     for task in snapshot.running:
         notes = [
             task.action if task.tag else "",
@@ -118,22 +108,22 @@ def _running(snapshot: Snapshot, clock: Clock) -> _Section:
     return _Section("RUNNING", snapshot.status["tasks"][Status.RUNNING], rows)
 
 
-def _next(report: Json, clock: Clock) -> _Section:
-    rows: list[list[Cell | Line]] = [
+def _next(status: DaemonStatus, clock: Clock) -> _Section:
+    rows: list[Row] = [
         [
-            Styled(clock.relative(max(each["next"], clock.now)), "green"),
-            each["name"],
-            phrases.sparkline(each.get("recent", [])[-12:]),
-            Styled(each.get("description", "a submitted task"), "dim"),
+            Styled(clock.relative(max(each.start, clock.now)), "green"),
+            each.name,
+            sparkline(each.recent[-MAX_RESULTS_DRAWN:]),
+            Styled(each.description, "dim"),
         ]
-        for each in upcoming_in(report)
+        for each in upcoming(status)
     ]
     return _Section("NEXT", len(rows), rows)
 
 
 def _failed(snapshot: Snapshot, clock: Clock) -> _Section:
-    rows: list[list[Cell | Line]] = [
-        [Styled(clock.relative(_failed_at(task)), "red"), *_identify(task), phrases.cause(task)]
+    rows: list[Row] = [
+        [Styled(clock.relative(failed_at(task)), "red"), *_identify(task), phrases.cause(task)]
         for task in snapshot.failed
     ]
     return _Section("FAILED", len(rows), rows)
@@ -141,7 +131,3 @@ def _failed(snapshot: Snapshot, clock: Clock) -> _Section:
 
 def _identify(task: Task) -> list[Cell]:
     return [task.name, Styled(phrases.short(task.id), "dim")]
-
-
-def _failed_at(task: Task) -> datetime:
-    return task.finished or task.started or task.submitted

@@ -1,4 +1,4 @@
-"""The site's side: enqueueing, looking results up, and the system checks."""
+"""The part that runs in the site's process: it enqueues tasks, looks up results and checks settings."""
 
 import os
 from collections.abc import Iterator
@@ -30,6 +30,8 @@ _STATUSES = {
 
 
 class Backend(BaseTaskBackend):  # type: ignore[misc]
+    """Stores and runs Django's tasks in warlockd."""
+
     supports_defer = True
     supports_async_task = True
     supports_get_result = True
@@ -37,7 +39,7 @@ class Backend(BaseTaskBackend):  # type: ignore[misc]
 
     @cached_property
     def client(self) -> Client:
-        """For what `django.tasks` has no word for, such as `cancel_task` and `wait`."""
+        """The client, for calls that `django.tasks` lacks, such as `cancel_task` and `wait`."""
         options = self._chosen(_CLIENT_OPTIONS)
         if module := _settings_module():
             options["env"] = {ENVIRONMENT_VARIABLE: module, **(options.get("env") or {})}
@@ -69,7 +71,7 @@ class Backend(BaseTaskBackend):  # type: ignore[misc]
             view = self.client.request("get", id=str(result_id))
         except (errors.UnknownTask, errors.InvalidTask):
             raise TaskResultDoesNotExist(result_id) from None
-        # An id may come from a visitor, who must not get by with guessing the start of one.
+        # Require the whole id. It may come from a visitor, who could guess a short prefix.
         if view["id"] != result_id or not view["action"].startswith(results.ACTION):
             raise TaskResultDoesNotExist(result_id)
         stored, (info, *args) = read_task(view), view["params"]
@@ -91,7 +93,7 @@ class Backend(BaseTaskBackend):  # type: ignore[misc]
         return result
 
     def check(self, **kwargs: object) -> Iterator[checks.CheckMessage]:
-        """It leaves the daemon alone, so that `manage.py` works where there is none."""
+        """The checks do not contact the daemon, so that `manage.py` works without one."""
         where, known = f"TASKS[{self.alias!r}]", _CLIENT_OPTIONS + _TASK_OPTIONS
         for name in self.options:
             if name.lower() not in known:
@@ -114,5 +116,5 @@ class Backend(BaseTaskBackend):  # type: ignore[misc]
 
 
 def _settings_module() -> str | None:
-    module: str | None = settings.SETTINGS_MODULE  # None under `override_settings`.
+    module: str | None = settings.SETTINGS_MODULE  # `override_settings` makes this None.
     return module or os.environ.get(ENVIRONMENT_VARIABLE)

@@ -1,4 +1,4 @@
-"""Between what the daemon stores and Django's tasks, results and errors."""
+"""Converts between the daemon's records and Django's tasks, results and errors."""
 
 import re
 from dataclasses import replace
@@ -15,10 +15,10 @@ from warlockd.client.results import Run
 from warlockd.model import Status
 
 ACTION = "warlockd.contrib.django:run."
-"""Followed by the task's dotted path, so that the log and the command line say which task it is."""
+"""The prefix of each action. The task's dotted path follows, so that logs and listings name the task."""
 
 _NOTE = "Exception class: "
-_STAND_INS = {
+_ERROR_CLASSES = {
     Status.TIMEOUT: "builtins.TimeoutError",
     Status.CANCELLED: "concurrent.futures.CancelledError",
     Status.INTERRUPTED: "builtins.InterruptedError",
@@ -26,7 +26,7 @@ _STAND_INS = {
 
 
 class TaskInfo(TypedDict):
-    """An enqueued task, less its path and arguments. It travels as the action's first param."""
+    """What Django knows of an enqueued task besides its path and arguments. It is the first param."""
 
     backend: str
     priority: int
@@ -58,7 +58,8 @@ def find_task(path: str, info: TaskInfo) -> Task:
     }
     if isinstance(found, Task):
         return replace(found, **details)
-    return task_backends[info["backend"]].task_class(func=found, **details)  # `name = task(function)`
+    # The path leads to the bare function if the task was made as `name = task(function)`.
+    return task_backends[info["backend"]].task_class(func=found, **details)
 
 
 def new_result(task: Task, task_id: str, info: TaskInfo, args: Any, kwargs: Any) -> TaskResult:
@@ -79,7 +80,7 @@ def new_result(task: Task, task_id: str, info: TaskInfo, args: Any, kwargs: Any)
 
 
 def update(result: TaskResult, **values: object) -> None:
-    """A result is frozen to all but its backend."""
+    """Sets fields of a result. The class is frozen, and Django expects backends to bypass that."""
     for name, value in values.items():
         object.__setattr__(result, name, value)
 
@@ -103,19 +104,19 @@ def class_path(error: BaseException) -> str:
 
 
 def label(error: BaseException, path: str) -> None:
-    """The daemon keeps a failure as text, and a traceback alone does not say its class for certain."""
+    """Notes the error's class for `read_error`. The daemon stores only text, and a traceback is ambiguous."""
     error.add_note(_NOTE + path)
 
 
 def read_error(status: Status, text: str | None) -> TaskError:
     text = text or f"the task was {status}"
     paths = re.findall(rf"^[ |]*{_NOTE}(\S+)", text, re.MULTILINE) if status is Status.ERROR else []
-    path = paths[-1] if paths else _STAND_INS.get(status, "builtins.ChildProcessError")
+    path = paths[-1] if paths else _ERROR_CLASSES.get(status, "builtins.ChildProcessError")
     return TaskError(exception_class_path=path, traceback=text)
 
 
 def site_time(timestamp: float | None) -> datetime | None:
-    """Aware or naive, as the site's own times are."""
+    """Returns an aware or a naive datetime, as the site's USE_TZ says."""
     if timestamp is None:
         return None
     time = datetime.fromtimestamp(timestamp, UTC)

@@ -1,4 +1,4 @@
-"""Inside a run: setting Django up, calling the task, and sending the signals."""
+"""The part that runs in the runner: it sets Django up, calls the task and sends the signals."""
 
 import contextlib
 import json
@@ -34,7 +34,7 @@ class _Path:
 
     def __call__(self, info: TaskInfo, /, *args: Any, **kwargs: Any) -> object:
         try:
-            if not apps.ready:  # Or else `app.preload` or `app.bootstrap` has seen to it.
+            if not apps.ready:  # `app.preload` or `app.bootstrap` may have set Django up already.
                 django.setup()
             return _attempt(_begin(".".join(self.__names), info, args, kwargs))
         except SystemExit as leave:
@@ -59,7 +59,7 @@ def _begin(path: str, info: TaskInfo, args: Any, kwargs: Any) -> TaskResult:
     if this_run.attempt > 1:
         with contextlib.suppress(WarlockdError), warlockd.Client() as client:
             results.add_runs(result, client.runs(result.id, limit=this_run.attempt - 1))
-    # An app's user may be barred from the socket. The count of attempts is right even then.
+    # The app's user may be barred from the socket. Pad the attempts, so that their count is still right.
     while result.attempts < this_run.attempt - 1:
         results.add_attempt(result, this_run.due)
     results.add_attempt(result, datetime.now(UTC))
@@ -74,12 +74,13 @@ def _attempt(result: TaskResult) -> object:
     task_started.send(sender, task_result=result)
     try:
         value = normalize_json(task.call(*context, *result.args, **result.kwargs))
-        json.dumps(value, allow_nan=False)  # Django lets through what could not be stored.
+        json.dumps(value, allow_nan=False)  # Django accepts NaN, which the daemon cannot store.
     except BaseException as error:
         text = "".join(traceback.format_exception(error))
         result.errors.append(TaskError(exception_class_path=results.class_path(error), traceback=text))
         results.update(result, status=TaskResultStatus.FAILED, finished_at=timezone.now())
-        task_finished.send_robust(sender, task_result=result)  # Here, where receivers can see the exception.
+        # Send the signal inside the handler, so that receivers can see the exception.
+        task_finished.send_robust(sender, task_result=result)
         raise
     results.update(
         result, status=TaskResultStatus.SUCCESSFUL, finished_at=timezone.now(), _return_value=value

@@ -1,89 +1,108 @@
-"""What became of a schedule's latest occurrence, from what the daemon or the history knows. Pure."""
+"""Works out what became of a schedule's latest occurrence. These functions do no I/O.
 
-from typing import NamedTuple
+There are three sources, and any may be missing: the schedule's executions, the daemon's latest decision
+about it, and its mark, which is the record that outlives the daemon. An unfinished execution settles the
+matter. Otherwise a decision about this occurrence comes first, because only a decision has a reason, and
+the mark comes second. With none of the three, the verdict is inferred from when the daemon loaded the
+schedule. A decision is judged by its `kind`, `code` and `missed`, and its `reason` is only ever quoted.
+"""
 
-from warlockd.cli.render import phrases
-from warlockd.cli.render.phrases import Clock
-from warlockd.client.results import Json, Task
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple, cast
+
+from warlockd.client.results import Task
 from warlockd.model import Status, format_duration
+from warlockd.reports import phrases
+from warlockd.reports.clock import Clock
 from warlockd.schedule.decision import Reason
 
-_NOTICEABLY_LATE = 1
+if TYPE_CHECKING:
+    from warlockd.replies import Decision, Mark, Schedule, ScheduleDetail
+
+_MIN_LATENESS = 1
 
 
 class Verdict(NamedTuple):
+    """What became of an occurrence, as a code and as sentences."""
+
     kind: str
-    """For scripts. docs/command-line.md lists the kinds."""
+    """The code, for scripts. docs/command-line.md lists the kinds."""
     headline: str
     reason: str = ""
 
 
-def judge(schedule: Json, executions: list[Task], clock: Clock) -> Verdict:
-    """`schedule` is the daemon's answer about it, and `executions` are its latest, oldest first."""
+def judge(schedule: ScheduleDetail, executions: list[Task], clock: Clock) -> Verdict:
+    """`executions` are the schedule's latest, oldest first."""
     previous, mark = schedule["previous"], _latest_mark(schedule)
-    if mark and _outlasts_the_skips(schedule, mark):
+    if mark and previous and _outlasts_the_skips(schedule, mark, previous):
         verdict = _judge_occurrence(schedule, mark["due"], mark, executions, clock)
         since = f"What fell due after it, up to its run {clock.spoken(previous)}, was skipped."
         return verdict._replace(reason=f"{verdict.reason} {since}".strip())
-    due = previous or (schedule["decision"] or mark or {}).get("due")
+    latest = schedule["decision"] or mark
+    due = previous or (latest["due"] if latest else None)
     return _not_due(schedule) if due is None else _judge_occurrence(schedule, due, mark, executions, clock)
 
 
-def _outlasts_the_skips(schedule: Json, mark: Json) -> bool:
-    """Whether an execution is newer news than what was skipped for it: it was cut off, or has run again."""
-    previous = schedule["previous"] or 0
-    if mark["due"] >= previous or _note_since(schedule, previous):
+def _outlasts_the_skips(schedule: ScheduleDetail, mark: Mark, previous: float) -> bool:
+    """Whether an execution was cut off or rerun after it had made later occurrences be skipped."""
+    if mark["due"] >= previous or _decision_since(schedule, previous):
         return False
-    return bool(mark["status"] in ("running", "cancelled") or (mark["started"] or 0) >= previous)
+    return mark["status"] in ("running", "cancelled") or (mark["started"] or 0) >= previous
 
 
 def _judge_occurrence(
-    schedule: Json, due: float, mark: Json | None, executions: list[Task], clock: Clock
+    schedule: ScheduleDetail, due: float, mark: Mark | None, executions: list[Task], clock: Clock
 ) -> Verdict:
-    at, note = clock.spoken(due), _note_since(schedule, due)
-    # Less a little, since a task's times are rounded to microseconds.
+    at, decision = clock.spoken(due), _decision_since(schedule, due)
+    # Compare with a margin, because a task's times are rounded to microseconds.
     own = [task for task in executions if task.kind != "manual" and task.due.timestamp() >= due - 1e-5]
     if own and not own[-1].status.is_over:
         return _under_way(own[-1], at, len(schedule["active"]) > 1 and schedule["overlap"] == "queue", clock)
     has_run = mark and mark["started"] is not None and mark["started"] >= due and mark["status"] != "skipped"
-    if note and note["kind"] == "catchup" and note["at"] > clock.now:
-        return _awaiting_catchup(schedule, at, clock.spoken(note["at"]), bool(has_run))
-    if note and note["kind"] == "skip" and has_run:
+    if decision and decision["kind"] == "catchup" and decision["at"] > clock.now:
+        return _awaiting_catchup(schedule, at, clock.spoken(decision["at"]), bool(has_run))
+    if decision and decision["kind"] == "skip" and has_run:
         return Verdict(
-            "interrupted", f"Its run due {at} was cut off.", f"It was not run again: {note['reason']}."
+            "interrupted", f"Its run due {at} was cut off.", f"It was not run again: {decision['reason']}."
         )
-    if note and note["kind"] == "skip":
-        return _skipped(schedule, note, at)
+    if decision and decision["kind"] == "skip":
+        return _skipped(schedule, decision, at)
     if mark and has_run:
         return _ran(mark, own[-1] if own else None, at, clock)
-    if note and note["kind"] == "baseline":
+    if decision and decision["kind"] == "baseline":
         return Verdict(
-            "baseline", "It has not been due since the daemon took it up.", _baseline(at, note["reason"])
+            "baseline", "It has not been due since the daemon took it up.", _baseline(at, decision["reason"])
         )
-    if mark and not (schedule["reloaded"] and due < schedule["known_since"]):
-        return _passed_over(mark, at)
+    if mark and not (schedule["reloaded"] and due < (schedule["known_since"] or 0)):
+        return _not_run(mark, at)
     return _unhandled(schedule, due, at, clock)
 
 
-def is_at_boot(schedule: Json) -> bool:
-    return bool(schedule["when"].strip().lower() == "@reboot")
+def is_at_boot(schedule: Schedule) -> bool:
+    return schedule["when"].strip().lower() == "@reboot"
 
 
-def _note_since(schedule: Json, due: float) -> Json | None:
-    note: Json | None = schedule["decision"]
-    return note if note and note["due"] >= due else None
+def _decision_since(schedule: ScheduleDetail, due: float) -> Decision | None:
+    decision = schedule["decision"]
+    return decision if decision and decision["due"] >= due else None
 
 
-def _latest_mark(schedule: Json) -> Json | None:
-    """What is on record about the latest occurrence. The task store knows more of it than the history."""
-    marks: list[Json] = [each for each in (schedule["mark"], schedule["record"]) if each]
+def _marks(schedule: ScheduleDetail) -> list[Mark]:
+    """The task store's mark, and then the history's record, which has every field of a mark."""
+    return [mark for mark in (schedule["mark"], cast("Mark | None", schedule["record"])) if mark]
+
+
+def _latest_mark(schedule: ScheduleDetail) -> Mark | None:
+    """The first mark that covers the latest occurrence."""
+    marks = _marks(schedule)
     if schedule["previous"] is None:
-        # Only @reboot has run without a due time of its own, and a run for an earlier start is old news.
+        # Only an @reboot schedule runs with no previous due time. Ignore its runs under earlier daemons.
         marks = [each for each in marks if (each["started"] or each["due"]) >= (schedule["known_since"] or 0)]
     return next((mark for mark in marks if mark["handled_through"] >= (schedule["previous"] or 0)), None)
 
 
-def _not_due(schedule: Json) -> Verdict:
+def _not_due(schedule: ScheduleDetail) -> Verdict:
     if not is_at_boot(schedule):
         return Verdict("not-due", "It has not been due yet.")
     if schedule["known_since"] is None:
@@ -108,7 +127,7 @@ def _under_way(task: Task, at: str, is_behind_another: bool, clock: Clock) -> Ve
     return Verdict("waiting", f"It was due {at}, and has waited {clock.since(task.due)} to start.", reason)
 
 
-def _awaiting_catchup(schedule: Json, at: str, start: str, was_cut_off: bool) -> Verdict:
+def _awaiting_catchup(schedule: ScheduleDetail, at: str, start: str, was_cut_off: bool) -> Verdict:
     headline = f"Its run due {at} was cut off." if was_cut_off else f"It missed its run {at}."
     outlook = (
         "It is paused, so its catch-up will be skipped."
@@ -118,18 +137,18 @@ def _awaiting_catchup(schedule: Json, at: str, start: str, was_cut_off: bool) ->
     return Verdict("catching-up", headline, ("" if was_cut_off else "The daemon was not running. ") + outlook)
 
 
-def _skipped(schedule: Json, note: Json, at: str) -> Verdict:
-    reason = note["reason"]
-    if note["missed"]:
+def _skipped(schedule: ScheduleDetail, decision: Decision, at: str) -> Verdict:
+    reason = decision["reason"]
+    if decision["missed"]:
         cause = f"The daemon was not running, and it was not caught up, because {reason}."
         return Verdict("missed", f"It missed its run {at}.", cause)
-    if note["code"] == Reason.PAUSED and not schedule["paused"]:
+    if decision["code"] == Reason.PAUSED and not schedule["paused"]:
         reason = "it was paused then"
     return Verdict("skipped", f"It did not run {at}.", f"It was skipped, because {reason}.")
 
 
-def _ran(mark: Json, task: Task | None, at: str, clock: Clock) -> Verdict:
-    # A record that is left as running, with no execution under way, is one that the daemon died in.
+def _ran(mark: Mark, task: Task | None, at: str, clock: Clock) -> Verdict:
+    # No execution is under way here, so a mark that says running means that the daemon died.
     recorded = Status.INTERRUPTED if mark["status"] == "running" else Status(mark["status"])
     status = task.status if task else recorded
     success = "caught-up" if mark["catchup"] else "ran"
@@ -139,11 +158,12 @@ def _ran(mark: Json, task: Task | None, at: str, clock: Clock) -> Verdict:
     ending = phrases.ending(status)
     if status is Status.CANCELLED and not task:
         ending = "was cancelled, or cut off by the daemon's stop"
+    assert mark["started"] is not None
     if mark["catchup"]:
         reason = f"It was due {at}, and the daemon was not there to see it through."
         return Verdict(kind, f"It was caught up {clock.spoken(mark['started'])}, and {ending}.", reason)
     late = mark["started"] - mark["due"]
-    lateness = f"It started {format_duration(late)} after its due time." if late >= _NOTICEABLY_LATE else ""
+    lateness = f"It started {format_duration(late)} after its due time." if late >= _MIN_LATENESS else ""
     return Verdict(kind, f"It ran {at}, and {ending}.", lateness)
 
 
@@ -151,8 +171,8 @@ def _baseline(at: str, reason: str) -> str:
     return f"Its last due time, {at}, is not caught up: {reason}."
 
 
-def _passed_over(mark: Json, at: str) -> Verdict:
-    """The reason was known to an earlier daemon, and only the fact is on record."""
+def _not_run(mark: Mark, at: str) -> Verdict:
+    """The verdict when the mark shows that the occurrence did not run, and no decision says why."""
     if mark["status"] == "baseline":
         reason = "The history has only a baseline: it was new or changed, or opts out of catch-up."
         return Verdict("baseline", f"No run is on record for its last due time, {at}.", reason)
@@ -165,10 +185,10 @@ def _passed_over(mark: Json, at: str) -> Verdict:
     return Verdict("skipped", f"It did not run {at}.", reason)
 
 
-def _unhandled(schedule: Json, due: float, at: str, clock: Clock) -> Verdict:
-    """Nothing is on record about the occurrence."""
-    loaded, earlier = schedule["known_since"], schedule["mark"] or schedule["record"]
-    was_known = earlier and earlier["when"] == schedule["when"]
+def _unhandled(schedule: ScheduleDetail, due: float, at: str, clock: Clock) -> Verdict:
+    """The verdict when nothing is on record about the occurrence."""
+    loaded, earlier = schedule["known_since"], _marks(schedule)
+    was_known = earlier and earlier[0]["when"] == schedule["when"]
     if loaded is None and was_known:
         return Verdict("missed", f"It missed its run {at}.", "The daemon was not running.")
     if loaded is None:

@@ -1,11 +1,11 @@
-"""What someone probably meant to type."""
+"""Suggests the name that a mistyped one was meant to be."""
 
 import difflib
 from collections.abc import Iterable
 
 
 def nearest(typed: str, names: Iterable[str]) -> str | None:
-    """Letter case counts for nothing, and `app/tag` is also near to whatever its tag is near to."""
+    """Ignores case. A name of the form `app/tag` also matches by its tag alone."""
     typed = typed.lower()
     spellings = {each.lower(): name for name in names for each in (name.partition("/")[2], name) if each}
     close = difflib.get_close_matches(typed, spellings, n=1)
