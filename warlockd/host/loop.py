@@ -1,4 +1,12 @@
-"""The event loop: descriptors, timers and signals behind one epoll. Nothing polls."""
+"""The event loop: descriptors, timers and signals behind one epoll. An idle loop never wakes.
+
+A turn handles ready descriptors, then fires due timers, and then calls the `turn_enders`. The first two
+phases each have a time budget, and what does not fit is left for the next turn.
+
+A timer fires only once every descriptor that was ready at its deadline has been handled. Otherwise a slow
+turn could make a run time out although its result was waiting to be read. So the loop notes the time of each
+poll, handles all of that poll's events, and then fires only the timers that were due by that time.
+"""
 
 import heapq
 import itertools
@@ -9,53 +17,70 @@ import signal
 import time
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 from warlockd.host.clock import Alarm, Clock, StepAlarm
 from warlockd.host.histogram import Histogram
 
 Callback = Callable[[], object]
 
-_READABLE = select.EPOLLIN | select.EPOLLHUP | select.EPOLLERR
-_WRITABLE = select.EPOLLOUT | select.EPOLLHUP | select.EPOLLERR
+_SECONDS_PER_PHASE = 0.01
+_HUNG_UP = select.EPOLLHUP | select.EPOLLERR
 _SMALLEST_STEP = 0.25
 _LAG_BOUNDS = (0.001, 0.01, 0.05, 0.1, 0.5, 1.0, 10.0)
 
 
+class _Watch(NamedTuple):
+    """The callbacks of one descriptor."""
+
+    on_readable: Callback | None
+    on_writable: Callback | None
+    read_events: int = select.EPOLLIN | _HUNG_UP
+
+
 class Loop:
+    """Calls back when a descriptor is ready, a timer is due or a signal has come."""
+
     def __init__(self, clock: Clock, on_error: Callable[[Exception], object]) -> None:
         self.clock = clock
         self.step_listeners: list[Callable[[float], object]] = []
-        """Told by how many seconds the wall clock has jumped."""
+        """Each listener is told by how many seconds the wall clock has jumped."""
         self.turn_enders: list[Callback] = []
-        """Called in order once the events of a turn are handled."""
+        """These callbacks end each turn, in this order."""
         self.lag = Histogram(_LAG_BOUNDS)
         """How long each turn took, in real time. Whatever happens during a turn waits for its end."""
         self._on_error = on_error
         self._epoll = select.epoll()
-        self._watches: dict[int, tuple[Callback | None, Callback | None]] = {}
-        self._deadlines: list[tuple[float, int, Timer]] = []
+        self._watches: dict[int, _Watch] = {}
+        self._events: dict[int, int] = {}
+        """The last poll's events that have not been handled yet, by descriptor."""
+        self._polled_at = clock.monotonic()
+        self._deadlines: list[tuple[float, int]] = []
+        """A heap of deadlines and tickets. An entry whose ticket is not in `_timers` has been cancelled."""
+        self._timers: dict[int, Timer] = {}
+        self._wall_timers: dict[WallTimer, None] = {}
         self._tickets = itertools.count()
-        self._compact_at = 64
         self._alarm = Alarm()
         self._step_alarm = StepAlarm()
         self._clock_offset = clock.wall() - clock.monotonic()
         self._signal_handlers: dict[int, Callback] = {}
         self._signal_pipe = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        self.watch(self._alarm.fd, lambda: None)  # The next turn sets it again, which also clears it.
+        self.watch(self._alarm.fd, lambda: None)  # The next turn sets the alarm again, which clears it.
         self.watch(self._step_alarm.fd, self._step_alarm.rearm)
         self.watch(self._signal_pipe[0], self._handle_signals)
 
     def watch(self, fd: int, on_readable: Callback | None, on_writable: Callback | None = None) -> None:
         """Replaces the callbacks for `fd`. They may be called in vain, so `fd` must not block."""
         events = (select.EPOLLIN if on_readable else 0) | (select.EPOLLOUT if on_writable else 0)
-        self._register(fd, events, on_readable, on_writable)
+        self._register(fd, events, _Watch(on_readable, on_writable))
 
     def watch_hangup(self, fd: int, on_hangup: Callback) -> None:
-        """For a socket that is not being read just now."""
-        self._register(fd, 0, on_hangup, None)
+        """Watches a socket that is not being read just now. `on_hangup` is never called in vain."""
+        self._register(fd, 0, _Watch(on_hangup, None, _HUNG_UP))
 
     def unwatch(self, fd: int) -> None:
         if self._watches.pop(fd, None):
+            self._events.pop(fd, None)  # The number may soon belong to another file.
             self._epoll.unregister(fd)
 
     def on_signal(self, number: int, callback: Callback) -> None:
@@ -65,16 +90,16 @@ class Loop:
         self._signal_handlers[number] = callback
 
     def turn(self, *, block: bool = True) -> None:
-        """Waits until something happens, and handles all that has."""
-        events = self._epoll.poll(-1 if self._set_alarm() and block else 0, 256)
+        """Waits until something happens, and handles as much as fits in one turn."""
+        if not self._events:
+            timeout = -1 if self._set_alarm() and block else 0
+            self._events = dict(self._epoll.poll(timeout, len(self._watches)))
+            self._polled_at = self.clock.monotonic()
         began = time.perf_counter()
         self._notice_step()
-        for fd, ready in events:
-            if ready & _READABLE and (watch := self._watches.get(fd)) and watch[0]:
-                self._call(watch[0])
-            if ready & _WRITABLE and (watch := self._watches.get(fd)) and watch[1]:
-                self._call(watch[1])
-        self._fire_timers()
+        self._handle_events(began + _SECONDS_PER_PHASE)
+        if not self._events:
+            self._fire_timers(time.perf_counter() + _SECONDS_PER_PHASE)
         for callback in self.turn_enders:
             self._call(callback)
         self.lag.add(time.perf_counter() - began)
@@ -86,12 +111,26 @@ class Loop:
         for fd in (self._alarm.fd, self._step_alarm.fd, *self._signal_pipe):
             os.close(fd)
 
-    def _register(self, fd: int, events: int, reader: Callback | None, writer: Callback | None) -> None:
+    def _register(self, fd: int, events: int, watch: _Watch) -> None:
         (self._epoll.modify if fd in self._watches else self._epoll.register)(fd, events)
-        self._watches[fd] = reader, writer
+        self._watches[fd] = watch
+
+    def _handle_events(self, until: float) -> None:
+        while self._events:
+            fd = next(iter(self._events))
+            ready, watch = self._events[fd], self._watches[fd]
+            if ready & watch.read_events and watch.on_readable:
+                self._call(watch.on_readable)
+            # The first callback may have replaced the watch, or removed it along with its event.
+            if self._events.pop(fd, 0) & (select.EPOLLOUT | _HUNG_UP) and (
+                on_writable := self._watches[fd].on_writable
+            ):
+                self._call(on_writable)
+            if time.perf_counter() > until:
+                break
 
     def _call(self, callback: Callback) -> None:
-        # One fault must not take every schedule and every running task with it.
+        # A bug in one callback must not end the daemon, with all of its schedules and runs.
         try:
             callback()
         except Exception as error:
@@ -105,32 +144,36 @@ class Loop:
     def _notice_step(self) -> None:
         while True:
             before, wall, after = self.clock.monotonic(), self.clock.wall(), self.clock.monotonic()
-            if after - before < _SMALLEST_STEP / 2:  # Or we were held up between the readings.
+            if after - before < _SMALLEST_STEP / 2:  # A pause between the readings would look like a step.
                 break
         step, self._clock_offset = wall - after - self._clock_offset, wall - after
         if abs(step) >= _SMALLEST_STEP:
+            for timer in self._wall_timers:
+                timer._arm()
             for listener in self.step_listeners:
                 self._call(partial(listener, step))
 
-    def _schedule(self, timer: "Timer", deadline: float) -> int:
-        if len(self._deadlines) >= self._compact_at:
-            self._deadlines = [entry for entry in self._deadlines if entry[2].ticket == entry[1]]
+    def _schedule(self, timer: "Timer", delay: float) -> int:
+        if len(self._deadlines) > 64 + 2 * len(self._timers):
+            self._deadlines = [entry for entry in self._deadlines if entry[1] in self._timers]
             heapq.heapify(self._deadlines)
-            self._compact_at = 64 + 2 * len(self._deadlines)
+        # A timer without a delay counts as due at the last poll, so that it can fire in this turn.
+        deadline = self.clock.monotonic() + delay if delay > 0 else self._polled_at
         ticket = next(self._tickets)
-        heapq.heappush(self._deadlines, (deadline, ticket, timer))
+        self._timers[ticket] = timer
+        heapq.heappush(self._deadlines, (deadline, ticket))
         return ticket
 
     def _next_deadline(self) -> float:
         while self._deadlines:
-            deadline, ticket, timer = self._deadlines[0]
-            if timer.ticket == ticket:
+            deadline, ticket = self._deadlines[0]
+            if ticket in self._timers:
                 return deadline
             heapq.heappop(self._deadlines)
         return math.inf
 
     def _set_alarm(self) -> bool:
-        """False if a timer is due already."""
+        """Sets the alarm for the next deadline. Returns False if a timer is due already."""
         deadline = self._next_deadline()
         delay = deadline - self.clock.monotonic()
         if delay <= 0:
@@ -138,66 +181,90 @@ class Loop:
         self._alarm.set(delay)
         return True
 
-    def _fire_timers(self) -> None:
-        # A timer that is set in this pass waits for the next, so that descriptors get their turn.
-        now, last_ticket = self.clock.monotonic(), next(self._tickets)
-        while self._next_deadline() <= now and self._deadlines[0][1] < last_ticket:
-            timer = heapq.heappop(self._deadlines)[2]
-            timer.ticket = None
+    def _fire_timers(self, until: float) -> None:
+        # A timer that is set in this phase waits for the next turn, so that descriptors come in between.
+        last_ticket = next(self._tickets)
+        while self._next_deadline() <= self._polled_at and self._deadlines[0][1] < last_ticket:
+            timer = self._timers.pop(heapq.heappop(self._deadlines)[1])
+            timer._ticket = None
             self._call(timer.callback)
+            if time.perf_counter() > until:
+                break
 
 
 class Timer:
-    """Calls back once for each time that it is set. Setting it again replaces the deadline."""
+    """Calls back once for each time that it is set. The loop refers to a timer only while it is set."""
 
-    __slots__ = ("_loop", "callback", "ticket")
+    __slots__ = ("_loop", "_ticket", "callback")
 
     def __init__(self, loop: Loop, callback: Callback) -> None:
         self._loop = loop
         self.callback = callback
-        self.ticket: int | None = None
+        self._ticket: int | None = None
 
     @property
     def is_set(self) -> bool:
-        return self.ticket is not None
+        return self._ticket is not None
 
     def set(self, delay: float) -> None:
-        self.ticket = self._loop._schedule(self, self._loop.clock.monotonic() + max(delay, 0))
+        """Replaces any earlier deadline."""
+        self.cancel()
+        self._ticket = self._loop._schedule(self, delay)
 
     def ensure(self, delay: float) -> None:
-        """Sets it, unless it is set already."""
-        if self.ticket is None:
+        """Sets the timer, unless it is set already."""
+        if self._ticket is None:
             self.set(delay)
 
     def cancel(self) -> None:
-        self.ticket = None
+        if self._ticket is not None:
+            del self._loop._timers[self._ticket]
+            self._ticket = None
+
+    def close(self) -> None:
+        """Cancels the timer for good, and drops its callback.
+
+        An object whose timer calls one of its methods is in a reference cycle. Without `close` it stays in
+        memory until the garbage collector runs, which in an idle daemon is never.
+        """
+        self.cancel()
+        self.callback = _do_nothing
+
+
+def _do_nothing() -> None:
+    pass
 
 
 class WallTimer:
     """Calls back when the wall clock reads a given time: never before, however the clock is moved."""
 
     def __init__(self, loop: Loop, callback: Callback) -> None:
-        self._clock = loop.clock
+        self._loop = loop
         self._callback = callback
-        self._timer = Timer(loop, self._expire)
+        self._timer = Timer(loop, _do_nothing)
         self._time = math.inf
-        loop.step_listeners.append(lambda _: self._arm())
 
     def set(self, time: float) -> None:
-        """Infinity is never."""
-        if time != self._time:
+        """Replaces any earlier time. Infinity cancels the timer."""
+        if time == math.inf:
+            self.cancel()
+        elif time != self._time:
             self._time = time
+            self._timer.callback = self._expire
+            self._loop._wall_timers[self] = None
             self._arm()
+
+    def cancel(self) -> None:
+        self._time = math.inf
+        self._timer.close()
+        self._loop._wall_timers.pop(self, None)
 
     def _arm(self) -> None:
-        if self._time == math.inf:
-            self._timer.cancel()
-        else:
-            self._timer.set(self._time - self._clock.wall())
+        self._timer.set(self._time - self._loop.clock.wall())
 
     def _expire(self) -> None:
-        if self._clock.wall() < self._time:
+        if self._loop.clock.wall() < self._time:
             self._arm()
         else:
-            self._time = math.inf
+            self.cancel()
             self._callback()

@@ -30,25 +30,29 @@ class Stepper(Generic[T]):
 
     @property
     def is_paused(self) -> bool:
-        """Whether it has steps left, which it takes in the next turn."""
+        """Whether steps are left, to be taken in a later turn."""
         return self._timer.is_set
 
     def advance(self) -> None:
+        """Takes at least one step, and has the loop take those that do not fit in this turn."""
         # The budget is in real time, whatever clock the loop has been given.
         deadline = time.perf_counter() + _SECONDS_PER_TURN
         try:
-            while time.perf_counter() < deadline:
-                next(self._steps)
+            while not (pause := next(self._steps)) and time.perf_counter() < deadline:
+                pass
         except StopIteration as end:
+            self._timer.close()
             if self._on_result:
                 self._on_result(end.value)
         except Exception as error:
+            self._timer.close()
             if not self._on_error:
                 raise
             self._on_error(error)
         else:
-            self._timer.set(0)
+            self._timer.set(pause or 0)
 
     def cancel(self) -> None:
-        self._timer.cancel()
+        """Abandons the work. Its `finally` clauses run, and neither callback is called."""
+        self._timer.close()
         self._steps.close()

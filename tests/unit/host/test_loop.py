@@ -2,6 +2,7 @@ import math
 import os
 import random
 import signal
+import weakref
 
 import pytest
 
@@ -27,7 +28,8 @@ def seen():
 
 
 @pytest.fixture
-def loop(seen):
+def loop(seen, monkeypatch):
+    monkeypatch.setattr("warlockd.host.loop._SECONDS_PER_PHASE", math.inf)
     loop = Loop(StillClock(), seen.append)
     yield loop
     loop.close()
@@ -133,3 +135,81 @@ def test_the_real_clock_wakes_a_sleeping_loop(seen):
         loop.turn()
     loop.close()
     assert seen[0] >= start + 0.01
+
+
+class Owner:
+    def ring(self):
+        pass
+
+
+@pytest.mark.parametrize("kind", [Timer, WallTimer])
+def test_the_loop_keeps_nothing_of_a_cancelled_timer(loop, kind):
+    Timer(loop, list).set(1)  # An earlier deadline keeps the others from the top of the heap.
+    owner = Owner()
+    timer, reference = kind(loop, owner.ring), weakref.ref(owner)
+    timer.set(5000)
+    timer.set(6000)
+    timer.cancel()
+    del owner, timer
+    assert reference() is None and not loop.step_listeners
+
+
+def test_a_closed_timer_frees_its_owner_without_the_garbage_collector(loop):
+    owner = Owner()
+    owner.timer, reference = Timer(loop, owner.ring), weakref.ref(owner)
+    owner.timer.set(1)
+    owner.timer.close()
+    del owner
+    assert reference() is None
+
+
+def test_what_ended_during_a_slow_turn_is_read_before_its_timeout_fires(loop, seen, pipes):
+    (request, requester), (result, runner) = pipes
+
+    def serve_slowly():
+        os.read(request, 1)
+        os.write(runner, b"x")
+        loop.clock.elapsed += 10
+
+    timeout = Timer(loop, lambda: seen.append("timeout"))
+    timeout.set(1.5)
+    loop.watch(request, serve_slowly)
+    loop.watch(result, lambda: (seen.append(os.read(result, 1)), timeout.cancel()))
+    os.write(requester, b"x")
+    advance(loop, 0)
+    advance(loop, 0)
+    assert seen == [b"x"]
+
+
+def test_a_flood_is_cut_into_turns_with_descriptors_first(loop, seen, pipes, monkeypatch):
+    monkeypatch.setattr("warlockd.host.loop._SECONDS_PER_PHASE", 0)
+    for reader, writer in pipes:
+        os.write(writer, b"x")
+        loop.watch(reader, lambda reader=reader: seen.append(os.read(reader, 1)))
+    for number in range(3):
+        Timer(loop, lambda number=number: seen.append(number)).set(0)
+    loop.turn_enders.append(lambda: seen.append("end"))
+    loop.turn()
+    loop.turn()
+    os.write(pipes[0][1], b"y")
+    loop.turn()
+    loop.turn()
+    assert seen == [b"x", "end", b"x", 0, "end", b"y", 1, "end", 2, "end"]
+
+
+def test_a_timer_without_delay_fires_in_the_turn_of_the_event_that_set_it(loop, seen, pipes):
+    def on_writable():
+        loop.clock.elapsed += 1
+        Timer(loop, lambda: seen.append("timer")).set(0)
+
+    loop.watch(pipes[0][1], None, on_writable)
+    loop.turn()
+    assert seen == ["timer"]
+
+
+def test_unread_data_is_not_taken_for_a_hangup(loop, seen, pipes):
+    for (reader, writer), (other, _) in zip(pipes, reversed(pipes), strict=True):
+        os.write(writer, b"x")
+        loop.watch(reader, lambda other=other: loop.watch_hangup(other, lambda: seen.append("hangup")))
+    loop.turn()
+    assert seen == []
