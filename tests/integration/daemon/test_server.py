@@ -6,16 +6,15 @@ import os
 import random
 import resource
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from tests.support.daemon import Daemon
 from tests.support.stores import Wire, program_with
 from tests.support.waiting import until
 from warlockd import InvalidTask
-from warlockd.protocol import MAX_MESSAGE, nests_deeper
+from warlockd.protocol import MAX_MESSAGE
 
 MIB = 2**20
 LATER = {"op": "submit", "action": "jobs:nothing", "delay": 9999}
@@ -24,9 +23,13 @@ CASES = 50_000 if os.environ.get("WARLOCKD_SOAK") else 2500
 
 @pytest.fixture(scope="module")
 def capped(tmp_path_factory):
-    """It may take up 400 MiB, of which one user's connections may hold 32."""
+    """It may take up 400 MiB, and one user's requests and answers may hold 32 each."""
     daemon = Daemon(tmp_path_factory.mktemp("capped"))
-    daemon.start(program=program_with(daemon__api__server___MAX_HELD=32 * MIB), log={"level": "notice"})
+    limits = program_with(
+        daemon__api__quota__MAX_RECEIVED=32 * MIB,
+        daemon__api__quota__MAX_UNSENT=32 * MIB,
+    )
+    daemon.start(program=limits, log={"level": "notice"})
     resource.prlimit(daemon.pid, resource.RLIMIT_DATA, (400 * MIB, 400 * MIB))
     yield daemon
     daemon.close()
@@ -158,21 +161,32 @@ def test_arguments_may_nest_200_deep_and_no_more(capped, field, wrapping):
     assert "200" in refusal(capped, nested(8_000_000))
 
 
-TEXT = st.text('[]{}"\\a', max_size=4)
-VALUES = st.recursive(
-    TEXT, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(TEXT, inner, max_size=3)
+@pytest.mark.parametrize(
+    ("field", "text"),
+    [
+        ("env", b'{%b"last":""}' % b"".join(b'"%d":"",' % number for number in range(60_000))),
+        ("rlimits", b'{"cpu":[%b0]}' % (b"0," * 60_000)),
+        ("action", b"[%b0]" % (b"%b%b," % (b"[" * 100, b"]" * 100) * 1000)),
+        ("where", b'{"status":[%b"error"]}' % (b'"error",' * 60_000)),
+    ],
+    ids=lambda value: str(value)[:10],
 )
+def test_a_field_that_would_make_too_many_objects_is_refused(capped, field, text):
+    with Wire(capped) as wire:
+        answer = wire.ask(b'{"%b":%b,"v":1,"op":"submit","ref":7}' % (field.encode(), text))
+    assert answer["ref"] == 7 and f"{field} has too many values" in answer["error"]["message"]
 
 
-@settings(derandomize=True, max_examples=60, deadline=None, database=None)
-@given(VALUES, st.sampled_from([1, 9000]))
-def test_depth_is_measured_exactly(value, copies):
-    def depth(value):
-        children = value.values() if isinstance(value, dict) else value
-        return 0 if isinstance(value, str) else 1 + max(map(depth, children), default=0)
-
-    text = json.dumps([value] * copies + [[value]]).encode()
-    assert nests_deeper(text, depth(value) + 1) and not nests_deeper(text, depth(value) + 2)
+def test_a_long_request_is_read_like_a_short_one(capped):
+    padding = b" " * MIB
+    with Wire(capped) as wire:
+        assert "ok" in wire.ask(submission("env", b'{"A":"%b"}' % (b",[{" * 30_000)))
+        assert "ok" in wire.ask(submission("params", b"[[%b0]]" % (b"0," * MIB)))
+    assert "too many fields" in refusal(capped, b'{%b"op":"ping"}' % (b'"v":1,' * 60_000))
+    assert "unknown field `nope`" in refusal(capped, submission("nope", b"1") + padding)
+    assert "priority must be" in refusal(capped, submission("priority", b"1.5") + padding)
+    assert "bad request" in refusal(capped, submission("params", b'["\xff"]') + padding)
+    assert "one JSON object a line" in refusal(capped, b"[]" + padding)
 
 
 def test_a_batch_over_a_limit_is_refused_before_any_of_it_is_written(capped):
@@ -258,21 +272,37 @@ def test_one_that_floods_and_never_reads_is_held_back_and_loses_no_answer(capped
         assert all("ok" in wire.answer() for _ in range(sent // len(line)))
 
 
-def test_those_that_stall_in_mid_request_make_way_for_one_that_does_not(capped):
-    with contextlib.ExitStack() as stack:
-        wires = [stack.enter_context(Wire(capped)) for _ in range(120)]
-        for wire in wires:
-            wire.socket.sendall(b"x" * 4 * MIB)
-        assert capped.client.exec_delay(9999, "jobs:echo", ["x" * 8 * MIB])
-        assert "over the limit of 32 MiB" in wires[0].answer()["error"]["message"]
-
-
-def test_many_waits_for_one_large_result_cannot_fill_memory(capped, tmp_path):
+def test_many_waits_for_one_large_result_share_its_memory(capped, tmp_path):
     task_id = capped.client.exec("jobs_kills:large_result", [str(tmp_path / "go"), 4 * MIB])
     with Wire(capped) as wire:
-        for ref in range(200):
+        for ref in range(120):
             wire.send(op="wait", id=task_id, ref=ref)
         assert "ok" in wire.ask(op="ping")
         (tmp_path / "go").touch()
-        assert "over the limit" in wire.answer()["error"]["message"]
-    assert len(capped.client.get(task_id).result) == 4 * MIB
+        assert all(len(wire.answer()["ok"]["result"]) == 4 * MIB for _ in range(120))
+
+
+@pytest.mark.parametrize("is_over", [False, True])
+def test_40_clients_all_get_one_10_mb_result(running, tmp_path, is_over):
+    task_id = running.client.exec("jobs_kills:large_result", [str(tmp_path / "go"), 10**7])
+    if is_over:
+        (tmp_path / "go").touch()
+        running.client.wait(task_id)
+    with contextlib.ExitStack() as stack:
+        wires = [stack.enter_context(Wire(running)) for _ in range(40)]
+        for wire in wires:
+            wire.send(op="wait", id=task_id)
+        running.settle()
+        (tmp_path / "go").touch()
+        assert all(len(wire.answer()["ok"]["result"]) == 10**7 for wire in reversed(wires))
+
+
+def test_40_clients_can_each_send_10_mb_at_once(capped):
+    line = b'{"v":1,"op":"ping"%b}' % (b" " * 10**7)
+
+    def ask(_):
+        with Wire(capped) as wire:
+            return wire.ask(line)
+
+    with ThreadPoolExecutor(40) as pool:
+        assert all("ok" in answer for answer in pool.map(ask, range(40)))

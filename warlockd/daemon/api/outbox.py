@@ -1,0 +1,131 @@
+"""Answers on their way to a client, kept so that a large value is neither copied nor encoded for each client.
+
+An answer is a list of parts. A long result or output is a part of its own, and stays the very object that the
+handler gave. The outbox copies it, and escapes it if it is text, one chunk at a time as the socket takes it.
+So 200 clients that wait for one 10 MB result cost 10 MB and a chunk each.
+"""
+
+from collections import deque
+
+import msgspec
+
+from warlockd.daemon.api.requests import Ref
+from warlockd.errors import WarlockdError
+from warlockd.protocol import VERSION
+
+Part = bytes | str
+"""Bytes are sent as they are. Text is the inside of a JSON string, and has yet to be escaped."""
+
+_LONG = 4096
+_CHUNK = 2**17
+_GAP = msgspec.Raw(b"\0")
+"""Marks the place of a long value in an encoded answer. JSON text never holds a NUL byte."""
+_QUOTED_GAP = msgspec.Raw(b'"\0"')
+_SIZED = frozenset({str, msgspec.Raw})
+_encode = msgspec.json.Encoder().encode
+
+
+def error_line(ref: Ref, error: WarlockdError) -> bytes:
+    detail = {"type": type(error).__name__, "message": str(error), "task_id": error.task_id}
+    return _encode({"v": VERSION, "ref": ref, "error": detail}) + b"\n"
+
+
+def encode_answer(ref: Ref, kind: str, body: object) -> list[Part]:
+    """The parts of one line. Only the body's own values can become parts: what is nested is encoded now."""
+    values: list[Part] = []
+    if isinstance(body, dict) and (
+        long := [key for key, value in body.items() if type(value) in _SIZED and len(value) >= _LONG]
+    ):
+        values = [body[key] if type(body[key]) is str else _bytes_of(body[key]) for key in long]
+        body = body | {key: _QUOTED_GAP if type(body[key]) is str else _GAP for key in long}
+    line = _encode({"v": VERSION, "ref": ref, kind: body}) + b"\n"
+    if not values:
+        return [line]
+    first, *others = line.split(b"\0")
+    return [first, *(part for pair in zip(values, others, strict=True) for part in pair)]
+
+
+def _bytes_of(raw: msgspec.Raw) -> bytes:
+    """The bytes that `raw` wraps. `bytes(raw)` would copy them, but a Raw's pickled form names them."""
+    content: object = raw.__reduce__()[1][0]
+    return content if isinstance(content, bytes) else bytes(raw)
+
+
+class PartPool:
+    """Counts the memory of one user's unsent parts, and keeps one copy of long parts that are equal."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._shared: dict[Part, tuple[Part, int]] = {}
+        """For each long part, the copy that is kept and the number of its uses."""
+
+    def hold(self, part: Part) -> Part:
+        """Returns the copy to keep until `release`."""
+        uses = 0
+        if len(part) >= _LONG:
+            part, uses = self._shared.get(part, (part, 0))
+            self._shared[part] = part, uses + 1
+        if not uses:
+            self.size += len(part)
+        return part
+
+    def release(self, part: Part) -> None:
+        if len(part) >= _LONG and (uses := self._shared.pop(part)[1] - 1):
+            self._shared[part] = part, uses
+        else:
+            self.size -= len(part)
+
+
+class Outbox:
+    """One connection's unsent answers. None of them can be taken out before `commit`."""
+
+    def __init__(self, pool: PartPool) -> None:
+        self.backlog = 0
+        """The length of all that is unsent, whether or not it is shared with other connections."""
+        self._pool = pool
+        self._uncommitted: list[Part] = []
+        self._parts: deque[Part] = deque()
+        self._offset = 0
+        """How much of the first part has gone into chunks."""
+        self._chunk = b""
+
+    @property
+    def is_sending(self) -> bool:
+        """Whether committed answers are unsent, in which case the client may have half of a line."""
+        return bool(self._chunk or self._parts)
+
+    def add(self, parts: list[Part]) -> None:
+        for part in parts:
+            self._uncommitted.append(self._pool.hold(part))
+            self.backlog += len(part)
+
+    def commit(self) -> None:
+        self._parts += self._uncommitted
+        self._uncommitted.clear()
+
+    def peek(self) -> bytes:
+        """The next bytes to send. They stay in the outbox until `consume`."""
+        if not self._chunk:
+            slices, room = [], _CHUNK
+            while self._parts and room:
+                part = self._parts[0]
+                piece = part[self._offset : self._offset + room]
+                slices.append(piece if isinstance(piece, bytes) else _encode(piece)[1:-1])
+                room -= len(piece)
+                self._offset += len(piece)
+                if self._offset == len(part):
+                    self._pool.release(self._parts.popleft())
+                    self._offset = 0
+            self._chunk = b"".join(slices)
+            self.backlog += len(self._chunk) - (_CHUNK - room)
+        return self._chunk
+
+    def consume(self, count: int) -> None:
+        self._chunk = self._chunk[count:]
+        self.backlog -= count
+
+    def clear(self) -> None:
+        self.commit()
+        while self._parts:
+            self._pool.release(self._parts.pop())
+        self.backlog, self._offset, self._chunk = 0, 0, b""
