@@ -45,7 +45,7 @@ def judge(schedule: ScheduleDetail, executions: list[Task], clock: Clock) -> Ver
 
 
 def _outlasts_the_skips(schedule: ScheduleDetail, mark: Mark, previous: float) -> bool:
-    """Whether an execution was cut off or rerun after it had made later occurrences be skipped."""
+    """Whether later occurrences were skipped during an execution that was then cut off or rerun."""
     if mark["due"] >= previous or _decision_since(schedule, previous):
         return False
     return mark["status"] in ("running", "cancelled") or (mark["started"] or 0) >= previous
