@@ -74,6 +74,14 @@ def read(path: str, *, root_only: bool) -> bytes | Unreadable:
         return _unreadable(error)
 
 
+def size_of(path: str) -> int:
+    """0 for a file that cannot be reached."""
+    try:
+        return os.stat(path).st_size
+    except OSError:
+        return 0
+
+
 def list_folder(folder: str) -> list[str] | Unreadable:
     try:
         return sorted(name for name in os.listdir(folder) if not name.startswith(HIDDEN))

@@ -1,6 +1,7 @@
 """Finds the config files and keeps the last good version of each."""
 
 import os
+from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -15,7 +16,10 @@ from warlockd.config.settings import Settings
 from warlockd.config.syntax import is_blank
 from warlockd.errors import ConfigError
 from warlockd.model import MAIN_APP, printable
+from warlockd.steps import Steps
 
+_SMALL_COUNT = 20
+_SMALL_SIZE = 2**14
 _SUFFIXES = (".json", ".toml")
 _MISTAKEN_SUFFIXES = (".cfg", ".conf", ".ini", ".yaml", ".yml", ".json.txt", ".toml.txt")
 
@@ -106,26 +110,50 @@ class ConfigSource:
         """Whether a reload would find anything different on disk from what was last read."""
         return self._survey().digest() != self._seen
 
-    def watched(self) -> set[tuple[str, str | None]]:
+    def is_small(self) -> bool:
+        """Whether the files, and their last good versions, can be read and checked in a few milliseconds."""
+        main = self._main_file()
+        if main is None:
+            return True
+        folder = _apps_folder(main)
+        names = files.list_folder(folder)
+        if isinstance(names, Unreadable):
+            names = []
+        if max(len(names), len(self._applied)) > _SMALL_COUNT:
+            return False
+        paths = [main, *(os.path.join(folder, name) for name in names if is_app_file(name))]
+        applied = sum(len(document.content) for document in self._applied.values())
+        return max(sum(map(files.size_of, paths)), applied) <= _SMALL_SIZE
+
+    def reusable(self) -> Iterator[object]:
+        """The large objects that a reload keeps as they are if their file has not changed."""
+        for document in self._applied.values():
+            yield from (document.content, document.schedules, document.origins)
+
+    def watched(self) -> Steps[set[tuple[str, str | None]]]:
         """Each folder, and the name in it or None for any, where a change could change the config."""
         if self._file is None:
-            return {step for path in self._candidates() for step in files.trace(path)}
+            return {place for path in self._candidates() for place in files.trace(path)}
         folder = _apps_folder(self._file)
-        steps: set[tuple[str, str | None]] = {*files.trace(self._file), *files.trace(folder)}
+        places: set[tuple[str, str | None]] = {*files.trace(self._file), *files.trace(folder)}
         names = files.list_folder(folder)
         if not isinstance(names, Unreadable) and os.path.isdir(folder):
             real = os.path.realpath(folder)
             for name in names:
                 if is_app_file(name) and os.path.islink(path := os.path.join(real, name)):
-                    steps.update(files.trace(path))
-            steps = {step for step in steps if step[0] != real} | {(real, None)}
-        return steps
+                    places.update(files.trace(path))
+                yield
+            places = {place for place in places if place[0] != real} | {(real, None)}
+        return places
+
+    def _main_file(self) -> str | None:
+        return self._file or next(filter(os.path.lexists, self._candidates()), None)
 
     def _candidates(self) -> list[str]:
         return [os.path.join(self._cwd, name) for name in LOCAL_FILES]
 
     def _survey(self) -> _Survey:
-        main = self._file or next(filter(os.path.lexists, self._candidates()), None)
+        main = self._main_file()
         if main is None:
             return _Survey(None, {}, {}, [], None)
         folder = _apps_folder(main)

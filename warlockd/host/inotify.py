@@ -13,6 +13,7 @@ from typing import Any
 import pyinotify
 
 from warlockd.host.loop import Callback, Loop, Timer
+from warlockd.steps import Steps
 
 WRITER_PATIENCE = 30
 
@@ -44,6 +45,8 @@ class FileWatcher:
         self._manager = pyinotify.WatchManager()
         self._notifier = _Notifier(self._manager, self._consider)
         self._paths: dict[int, str] = {}
+        self._renewed: set[int] = set()
+        """The watches that have been added, or added again, since `watch` last began."""
         self._names: dict[str, set[str | None]] = {}
         self._writing: set[str] = set()
         self._patience = Timer(loop, self._forget_writers)
@@ -59,24 +62,33 @@ class FileWatcher:
         self._writing = {path for path in self._writing if not _is_surely_closed(path)}
         return sorted(self._writing)
 
-    def watch(self, places: Iterable[tuple[str, str | None]], *, closely: bool) -> list[str]:
+    def watch(self, places: Iterable[tuple[str, str | None]], *, closely: bool) -> Steps[list[str]]:
         """Watches these names (None is any) in these folders, and no others. Returns what failed.
 
         `closely` also hears of a change of mode or owner in the folders on the way.
         """
+        before, self._renewed = set(self._paths), set()
         masks: defaultdict[str, int] = defaultdict(int)
-        self._names = {}
+        names: dict[str, set[str | None]] = {}
         for folder, name in places:
             if closely or name is None or not os.path.isdir(os.path.join(folder, name)):
                 masks[folder] |= _ENTRIES | (pyinotify.IN_ATTRIB if closely else 0)
-                self._names.setdefault(folder, set()).add(name)
+                names.setdefault(folder, set()).add(name)
             for each in [name] if name else self._list(folder):
                 path = os.path.join(folder, each)
                 masks[path] |= _ITSELF if os.path.isdir(path) and not os.path.islink(path) else _FILE
-        before, self._paths = self._paths, {}
-        failures = [failure for path, mask in masks.items() if (failure := self._add(path, mask))]
-        self._manager.rm_watch(list(before.keys() - self._paths.keys()))
-        self._writing &= masks.keys()
+                yield
+        self._names, failures = names, []
+        # Events arrive between the steps, so the old watches stay known until the new ones are in place.
+        for path, mask in masks.items():
+            if failure := self._add(path, mask):
+                failures.append(failure)
+            yield
+        for descriptor in before - self._renewed:
+            self._paths.pop(descriptor)
+            self._manager.rm_watch(descriptor)
+            yield
+        self._writing &= masks.keys() | self._paths.values()
         return failures
 
     def close(self) -> None:
@@ -97,6 +109,7 @@ class FileWatcher:
             # What is missing is watched for in its folder, and a folder on the way may be closed to us.
             return str(error) if os.access(path, os.R_OK) else None
         self._paths[descriptor] = path
+        self._renewed.add(descriptor)
         return None
 
     def _read(self) -> None:

@@ -226,3 +226,11 @@ def test_a_first_config_file_is_taken_up(daemon, name):
     daemon.add_app("shop")
     (daemon.folder / "conf.d").rename(daemon.folder / "configs/conf.d")
     daemon.wait_for_log("added app shop")
+
+
+def test_a_large_config_is_noticed_and_applied(running):
+    for count in (1000, 1001):
+        running.configure(schedule=schedules(*map(str, range(count))))
+        running.wait_for_log("Reloaded the config", count=count - 999)
+        assert running.client.request("schedule", name=str(count - 1))
+    assert "Clients must wait" not in running.log

@@ -5,6 +5,7 @@ import pytest
 
 from tests.support.configs import names, repoint
 from warlockd.config.load import ConfigSource
+from warlockd.steps import finish
 
 
 def jobs(*tags, when="@daily", **settings):
@@ -112,7 +113,7 @@ def test_the_environment_and_the_working_directory_stay_as_at_start(write, folde
 def test_a_file_that_appears_after_the_start_is_taken_up(write, folder):
     source = ConfigSource(None, None)
     assert source.load().file is None
-    assert (str(folder), "configs") in source.watched()
+    assert (str(folder), "configs") in finish(source.watched())
     write("configs/agent.json", jobs("a"))
     assert source.changed()
     assert names(source.reload()) == ["a"]
@@ -131,10 +132,10 @@ def test_every_link_and_folder_on_the_way_is_watched(write, folder):
     assert names(source.load()) == ["a", "shop/a"]
 
     def watched():
-        inside = [(where, name) for where, name in source.watched() if where.startswith(str(folder))]
+        inside = [(where, name) for where, name in finish(source.watched()) if where.startswith(str(folder))]
         return {os.path.relpath(f"{where}/{name or '*'}") for where, name in inside}
 
-    assert (str(folder.parent), folder.name) in source.watched()
+    assert (str(folder.parent), folder.name) in finish(source.watched())
     assert watched() == {
         *("current", "v1", "v1/main.json", "v1/..data", "v1/..2030", "v1/..2030/main.json"),
         *("v1/conf.d", "v1/conf.d/*", "apps", "apps/shop.json"),
