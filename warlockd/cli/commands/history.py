@@ -7,7 +7,6 @@ import click
 
 from warlockd.cli.options import config_option, env_option, json_option
 from warlockd.cli.render import terminal
-from warlockd.cli.render.table import print_table, wrapping
 from warlockd.cli.render.terminal import Cell
 from warlockd.model import format_duration
 from warlockd.reports.clock import format_moment, format_relative
@@ -29,6 +28,7 @@ def history(config_file: str | None, environment: str | None, as_json: bool) -> 
     Example:
       warlockd history --config /etc/warlockd/warlockd.toml
     """
+    from warlockd.cli.render.table import print_table, wrapping
     from warlockd.config.load import load_config
     from warlockd.reports.offline import read_history
     from warlockd.schedule.record import name_of

@@ -9,7 +9,6 @@ import click
 
 from warlockd.cli.options import TIME_FORMS, TIMEZONE, config_option, env_option, json_option, parse_time
 from warlockd.cli.render import terminal
-from warlockd.cli.render.table import print_table, wrapping
 from warlockd.cli.render.terminal import Cell, Styled
 from warlockd.model import printable
 from warlockd.reports.clock import format_relative, local_time
@@ -44,6 +43,8 @@ def next_(words: tuple[str, ...], timezone: str, number: int, origin: str, as_js
     Example:
       warlockd next "30 2 * * mon-fri" --timezone Europe/Berlin -n 3
     """
+    from warlockd.cli.render.table import print_table, wrapping
+
     now = time.time()
     try:
         when = parse_when(" ".join(words), timezone)

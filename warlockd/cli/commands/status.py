@@ -4,7 +4,6 @@ import click
 
 from warlockd.cli.options import json_option
 from warlockd.cli.render import terminal
-from warlockd.cli.render.status import print_schedules, print_status
 from warlockd.cli.target import Target, target_options
 from warlockd.reports.clock import Clock
 from warlockd.reports.lookup import fetch_schedules, fetch_status
@@ -21,6 +20,8 @@ def status(target: Target, as_json: bool) -> None:
     Example:
       warlockd status
     """
+    from warlockd.cli.render.status import print_status
+
     client = target.connect()
     report = fetch_status(client)
     if as_json:
@@ -44,6 +45,8 @@ def schedules(target: Target, app: str | None, failing: bool, as_json: bool) -> 
     Example:
       warlockd schedules --failing
     """
+    from warlockd.cli.render.status import print_schedules
+
     client = target.connect()
     found = [
         schedule

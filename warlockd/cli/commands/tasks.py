@@ -5,7 +5,6 @@ import click
 from warlockd.cli.filters import filter_options, read_filters
 from warlockd.cli.options import json_option
 from warlockd.cli.render import terminal
-from warlockd.cli.render.tasks import print_task, print_tasks
 from warlockd.cli.target import Target, target_options
 from warlockd.client.results import Json
 from warlockd.reports.clock import Clock
@@ -29,6 +28,8 @@ def tasks(target: Target, typed_filters: Json, limit: int, as_json: bool) -> Non
       warlockd tasks --status failed --since 12h
       warlockd tasks --tag nightly-report --json
     """
+    from warlockd.cli.render.tasks import print_tasks
+
     client = target.connect()
     clock = Clock.of(client.status())
     filters = read_filters(typed_filters, clock)
@@ -67,6 +68,8 @@ def show(target: Target, name: str, limit: int, as_json: bool) -> None:
     Example:
       warlockd show 3fa9
     """
+    from warlockd.cli.render.tasks import print_task
+
     client = target.connect()
     task = find_task(client, name)
     runs = client.runs(task.id, limit=limit or None)[::-1]
