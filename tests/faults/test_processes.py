@@ -19,7 +19,7 @@ def family_of(daemon, task_id):
     return [int(pid) for pid in daemon.wait_for_log(rf"{task_id} .* family (.*)")[1].split()]
 
 
-@pytest.mark.parametrize("then", ["hang", "stop the template"])
+@pytest.mark.parametrize("then", ["hang", "stop the fork server"])
 def test_a_timeout_takes_every_descendant(daemon, then):
     daemon.start(at=NOON, process={"limit": 1})
     task_id, pid = hanging(daemon, "jobs_runs:family", then, timeout=100)
@@ -68,7 +68,7 @@ def test_500_mixed_endings_leave_no_zombie_and_no_wrong_code(daemon):
     ids = daemon.client.exec_many("jobs_runs:end_as", [[how] for how in endings])
     assert [finished(daemon, task_id).exit_code for task_id in ids] == endings
     assert {finished(daemon, task_id).status for task_id in hung} == {"timeout"}
-    until(lambda: len(descendants_of(daemon.pid)) <= 2, "only a template and its spare")
+    until(lambda: len(descendants_of(daemon.pid)) <= 2, "only a fork server and its spare")
 
 
 def test_a_segfault_is_named_and_the_next_task_runs(shared):
@@ -77,26 +77,26 @@ def test_a_segfault_is_named_and_the_next_task_runs(shared):
     assert shared.run("jobs:add", 1, 2).result == 3
 
 
-@pytest.mark.parametrize("victim", ["spare", "template"])
+@pytest.mark.parametrize("victim", ["spare", "fork server"])
 def test_killing_an_idle_process_costs_no_task(running, victim):
     for _ in range(5):
-        template = running.run("jobs_runs:lineage").result["template"]
-        spare = until(lambda: children_of(template))[0]  # noqa: B023
-        os.kill(spare if victim == "spare" else template, signal.SIGKILL)
+        fork_server = running.run("jobs_runs:lineage").result["fork_server"]
+        spare = until(lambda: children_of(fork_server))[0]  # noqa: B023
+        os.kill(spare if victim == "spare" else fork_server, signal.SIGKILL)
         until_dead(spare)
         assert running.run("jobs:add", 1, 2).result == 3
 
 
-def test_killing_a_template_fails_its_runs_and_leaves_nothing(running):
+def test_killing_a_fork_server_fails_its_runs_and_leaves_nothing(running):
     task_id, pid = hanging(running, "jobs_runs:family", "hang")
-    [template] = children_of(running.pid)
-    os.kill(template, signal.SIGKILL)
-    assert finished(running, task_id).error == "its template was killed by SIGKILL"
+    [fork_server] = children_of(running.pid)
+    os.kill(fork_server, signal.SIGKILL)
+    assert finished(running, task_id).error == "its fork server was killed by SIGKILL"
     until(lambda: not any(map(is_alive, [pid, *family_of(running, task_id)])))
     assert running.run("jobs:add", 1, 2).result == 3
 
 
-@pytest.mark.parametrize("then", ["hang", "stop the template"])
+@pytest.mark.parametrize("then", ["hang", "stop the fork server"])
 def test_no_run_outlives_a_killed_daemon(running, then):
     task_id, _ = hanging(running, "jobs_runs:family", then)
     processes = descendants_of(running.pid)
@@ -162,11 +162,11 @@ def test_running_out_of_processes_is_said_and_passes(daemon):
     app, as_user = app_of_nobody() if os.geteuid() == 0 else ({"path": "/"}, {})  # Root is exempt.
 
     def limit_processes(soft):
-        subprocess.run(["prlimit", f"--pid={template}", f"--nproc={soft}:"], check=True, **as_user)
+        subprocess.run(["prlimit", f"--pid={fork_server}", f"--nproc={soft}:"], check=True, **as_user)
 
     client = Client(daemon.start(app=app).socket, app="main")
-    template = daemon.run("os:getppid", client=client).result
-    until(lambda: children_of(template), "a spare")
+    fork_server = daemon.run("os:getppid", client=client).result
+    until(lambda: children_of(fork_server), "a spare")
     limit_processes(0)
     daemon.run("os:getpid", client=client)
     kept, cancelled = (client.exec("builtins:print", [text]) for text in ("kept", "cancelled"))

@@ -1,298 +1,257 @@
-"""The daemon's end of a template: asking it for runners, and hearing of their exits."""
+"""The daemon's end of a fork server: asking it for runners, and reading its reports about them."""
 
-import contextlib
-import fcntl
 import os
 import signal
 import socket
-import struct
-import termios
 from collections import deque
-from importlib.util import find_spec
-from typing import TYPE_CHECKING, Protocol
+from collections.abc import Callable
 
-import msgspec
-
-import warlockd
 from warlockd.execution import messages
+from warlockd.execution.fork_server_states import MOVES, NEVER_READY, Action, Event, State
+from warlockd.execution.outcome import describe_exit
 from warlockd.execution.output import Output
+from warlockd.execution.reaper import Reaper
+from warlockd.execution.runners import Lost, Runner
+from warlockd.execution.spawning import request_fork, spawn_fork_server
 from warlockd.execution.specs import ProcessSpec
-from warlockd.host.cgroups import Cgroup, CgroupTree
+from warlockd.host.cgroups import CgroupTree
 from warlockd.host.log import Log, fields_for
 from warlockd.host.loop import Loop, Timer
-from warlockd.host.processes import PinnedProcess, spawn
+from warlockd.host.processes import PinnedProcess
 from warlockd.model import Level
-from warlockd.protocol import MAX_MESSAGE
-from warlockd.runner.libc import memory_file
-
-if TYPE_CHECKING:
-    from warlockd.execution.runs import LiveRun
 
 GRACE = 5.0
 """Seconds from asking a process to end until SIGKILL."""
 
-_PACKAGE = os.path.dirname(warlockd.__file__)
-
-
-class Owner(Protocol):
-    loop: Loop
-    log: Log
-    cgroups: CgroupTree | None
-
-    def mark_dirty(self, template: "ForkServer") -> None: ...
-    def postpone(self, template: "ForkServer", reason: object) -> None: ...
-    def remove_later(self, cgroup: Cgroup) -> None: ...
-
-
-class Runner:
-    """The daemon's end of a runner. It exists from the moment that its fork is ordered."""
-
-    def __init__(self, channel: int, output: int) -> None:
-        self.channel = channel
-        self.output = output
-        self.process: PinnedProcess | None = None
-        self.cgroup: Cgroup | None = None
-        self.run: LiveRun | None = None
-
-    def signal(self, number: int) -> None:
-        if self.cgroup and number == signal.SIGKILL:
-            self.cgroup.kill()
-        if self.process:
-            self.process.signal_group(number)
-
-    def has_unread(self) -> bool:
-        """Whether some of its job is still in the channel."""
-        return any(fcntl.ioctl(self.channel, termios.TIOCOUTQ, bytes(4)))
+_SPARES = 1
+_MAX_FORK_REQUESTS = 16
+"""The channel's buffer is small, and a fork server that is stuck reads nothing."""
+_MAX_REPORTS = 1024
+"""A fork server that writes without end must not hold the loop."""
 
 
 class ForkServer:
-    def __init__(self, owner: Owner, process_spec: ProcessSpec) -> None:
-        self.process_spec = process_spec
-        self.pid: int | None = None
+    """One fork server process and its runners. `fork_server_states` has its states and moves."""
+
+    def __init__(
+        self,
+        loop: Loop,
+        log: Log,
+        cgroups: CgroupTree | None,
+        reaper: Reaper,
+        spec: ProcessSpec,
+        on_change: "Callable[[ForkServer], object]",
+        on_shortage: "Callable[[ForkServer, object], object]",
+    ) -> None:
+        """`on_change` is called when the state or the runners change, and `on_shortage` when a fork fails."""
+        self.spec = spec
+        self.state = State.NEW
         self.spawned_at = 0.0
-        self.waiting: deque[LiveRun] = deque()
-        self.is_ready = False
-        self.is_retired = False
-        self._owner = owner
+        self._loop = loop
+        self._log = log
+        self._cgroups = cgroups
+        self._reaper = reaper
+        self._on_change = on_change
+        self._on_shortage = on_shortage
+        self._pid = 0
         self._channel: socket.socket | None = None
         self._output_fd: int | None = None
-        self._output = Output(owner.loop, owner.log, "template", fields_for(None, process_spec.app))
-        self._ordered: deque[Runner] = deque()
-        self._spares: deque[Runner] = deque()
+        self._output = Output(loop, log, "fork server", fields_for(None, spec.app))
+        self._requested: deque[tuple[int, int]] = deque()
+        """The channel and the output pipe of each runner that has been asked for and not yet forked."""
         self._runners: dict[int, Runner] = {}
-        self._sweeps: deque[int] = deque()
-        self._keeps_spares = True
-        self._last_call = Timer(owner.loop, lambda: self.signal(signal.SIGKILL))
+        self._spares: deque[Runner] = deque()
+        self._spares_wanted = _SPARES
+        self._unsent_sweeps: deque[int] = deque()
+        self._grace_timer = Timer(loop, lambda: self._move(Event.GRACE_OVER))
 
     @property
-    def runs(self) -> "list[LiveRun]":
-        return [runner.run for runner in self._runners.values() if runner.run]
+    def has_runs(self) -> bool:
+        return len(self._runners) > len(self._spares)
 
-    @property
-    def is_idle(self) -> bool:
-        return not self.waiting and len(self._runners) == len(self._spares)
+    def spawn(self) -> int:
+        """Returns the pid, whose exit must be passed to `on_exit`. Raises OSError."""
+        self._pid, self._channel, self._output_fd = spawn_fork_server(self.spec)
+        self.spawned_at = self._loop.clock.monotonic()
+        self._output.attach(self._output_fd)
+        self._loop.watch(self._channel.fileno(), self.read_reports)
+        self._move(Event.SPAWNED)
+        return self._pid
 
-    @property
-    def last_words(self) -> str:
-        return self._output.text.strip()[-4000:]
+    def request_runners(self, waiting: int) -> None:
+        """Asks for a runner for each of that many waiting runs, and for a spare. Raises OSError."""
+        wanted = min(waiting + self._spares_wanted - len(self._spares), _MAX_FORK_REQUESTS)
+        while self.state is State.READY and self._channel and len(self._requested) < wanted:
+            self._requested.append(request_fork(self._channel, self.spec))
 
-    def accept(self, run: "LiveRun") -> None:
-        self.waiting.append(run)
-        self._keeps_spares = True
-        self._hand_over()
+    def take_spare(self) -> Runner | None:
+        """The caller must give the runner a listener, and `release` it in the end."""
+        if not self._spares or self.state is not State.READY:
+            return None
+        self._spares_wanted = _SPARES
+        return self._spares.popleft()
 
-    def withdraw(self, run: "LiveRun") -> None:
-        self.waiting.remove(run)
-        self._owner.mark_dirty(self)
-
-    def provide(self, spares: int) -> None:
-        """Sees to a runner for each waiting run, and that many more. Raises OSError if the host has none."""
-        if self.pid is None:
-            self._spawn()
-        # Few at a time, since the channel's buffer is small and a template that is stuck reads nothing.
-        wanted = min(len(self.waiting) + (spares if self._keeps_spares else 0) - len(self._spares), 16)
-        while self.is_ready and self._channel and len(self._ordered) < wanted:
-            self._order_fork(self._channel)
-
-    def sweep(self, pid: int) -> None:
-        """Has what a runner left behind killed. The run hears when it is all gone."""
-        self._sweeps.append(pid)
-        self._order_sweeps()
+    def sweep(self, runner: Runner) -> None:
+        """Has the processes that an exited runner left killed. Its listener then gets `Swept`."""
+        self._unsent_sweeps.append(runner.process.pid)
+        self._send_sweeps()
 
     def release(self, runner: Runner) -> None:
-        """Lets go of a runner. One that is still waiting for a job then exits."""
-        os.close(runner.channel)
-        os.close(runner.output)
-        if runner.process:
-            del self._runners[runner.process.pid]
-            runner.process.close()
-        if runner.cgroup and not runner.cgroup.remove():
-            self._owner.remove_later(runner.cgroup)
-        self._owner.mark_dirty(self)
+        """Closes all that the daemon holds of a runner. A runner that still waits for a job then exits."""
+        del self._runners[runner.process.pid]
+        runner.listener = None
+        _close_all(runner.channel, runner.output)
+        runner.process.close()
+        if runner.cgroup:
+            self._reaper.remove_cgroup(runner.cgroup)
+        self._on_change(self)
 
-    def signal(self, number: int) -> None:
-        if self.pid:
-            os.kill(self.pid, number)  # It is our child and unreaped, so the pid is still its own.
+    def retire(self) -> None:
+        self._move(Event.RETIRE)
 
-    def dismiss(self) -> None:
-        """Closes its channel and those of its spares, at which it ends them and exits."""
-        if self.pid:
-            self.signal(signal.SIGCONT if self.is_ready else signal.SIGKILL)
-            self._last_call.ensure(GRACE)
-        if self._channel:
-            self._owner.loop.unwatch(self._channel.fileno())
-            self._channel.close()
-            self._channel = None
-        while self._ordered or self._spares:
-            self.release((self._ordered or self._spares).pop())
+    def on_unused(self) -> None:
+        self._move(Event.UNUSED)
 
-    def buried(self) -> None:
-        """Takes in its last reports, once its process has been reaped."""
-        self.pid, self.is_retired = 0, True
-        self._listen()
-        self.dismiss()
-        self._last_call.cancel()
-        self._output.detach()
-        if self._output_fd is not None:
-            os.close(self._output_fd)
+    def resume(self) -> None:
+        """A run has its fork server's user, and so can stop it. That must not save the run's processes."""
+        self._signal(signal.SIGCONT)
 
-    def _spawn(self) -> None:
-        process_spec = self.process_spec
-        cloudpickle = find_spec("cloudpickle")
-        assert cloudpickle and cloudpickle.origin
-        setup = {
-            "directory": process_spec.directory,
-            "path": process_spec.path,
-            "env_file": process_spec.env_file,
-            "overrides": dict(process_spec.overrides),
-            "preload": process_spec.preload,
-            "by_value": process_spec.by_value,
-            "supplied": {
-                "warlockd": os.path.dirname(_PACKAGE),
-                "cloudpickle": os.path.dirname(os.path.dirname(cloudpickle.origin)),
-            },
-            "max_message": MAX_MESSAGE,
-            "stamps": {},
-        }
-        with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
-            channel, output, fds = self._connect(socket.SOCK_SEQPACKET, ours, theirs)
-            nothing = theirs.enter_context(open(os.devnull, "rb", buffering=0))
-            setup_file = theirs.enter_context(open(memory_file(), "wb", buffering=0))
-            setup_file.write(msgspec.json.encode(setup))
-            self.pid = spawn(
-                [process_spec.python, f"{_PACKAGE}/runner/start.py"],
-                process_spec.environment(),
-                [nothing.fileno(), fds[1], fds[1], fds[0], setup_file.fileno()],
-                process_spec.account if process_spec.account.uid != os.geteuid() else None,
-                process_spec.nice,
-            )
-            ours.pop_all()
-        self._channel, self._output_fd = channel, output
-        self.spawned_at = self._owner.loop.clock.monotonic()
-        self._output.attach(output)
-        self._owner.loop.watch(channel.fileno(), self._listen)
+    def kill(self) -> None:
+        self._signal(signal.SIGKILL)
 
-    def _order_fork(self, template: socket.socket) -> None:
-        with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
-            channel, output, fds = self._connect(socket.SOCK_STREAM, ours, theirs)
-            template.sendmsg([b"fork"], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("2i", *fds))])
-            ours.pop_all()
-        self._ordered.append(Runner(channel.detach(), output))
+    def on_exit(self, code: int) -> str | None:
+        """Ends the runs that have a runner. Returns why the app could not start, if it never did."""
+        self._pid = 0
+        self.read_reports()
+        last_state = self.state
+        self._move(Event.REAPED)
+        if code or last_state is not State.CLOSING:
+            self._reaper.kill_orphans()  # The fork server's descendants are now the daemon's children.
+        reason = f"its fork server {'was ' if code < 0 else ''}{describe_exit(code)}"
+        for runner in list(self._runners.values()):
+            if runner.listener:
+                runner.listener(Lost(reason))
+        if last_state not in NEVER_READY:
+            return None
+        last_output = self._output.text.strip()[-4000:]
+        return last_output if code > 0 and last_output else reason
 
-    def _order_sweeps(self) -> None:
-        with contextlib.suppress(OSError):  # If the channel is full, the rest go as answers come.
-            while self._channel and self._sweeps:
-                self._channel.send(b"sweep %d" % self._sweeps[0])
-                self._sweeps.popleft()
-
-    def _connect(
-        self, kind: int, ours: contextlib.ExitStack, theirs: contextlib.ExitStack
-    ) -> tuple[socket.socket, int, tuple[int, int]]:
-        """A channel and an output pipe: our end of each, then both of theirs.
-
-        The daemon makes them, because reading a descriptor of a user's choosing could block.
-        """
-        near, far = socket.socketpair(socket.AF_UNIX, kind)
-        ours.callback(near.close)
-        theirs.callback(far.close)
-        reader, writer = os.pipe()
-        ours.callback(os.close, reader)
-        theirs.callback(os.close, writer)
-        near.setblocking(False)
-        os.set_blocking(reader, False)
-        if self.process_spec.account.uid != os.geteuid():
-            os.fchown(writer, self.process_spec.account.uid, -1)  # Or opening /dev/stdout would be refused.
-        return near, reader, (far.fileno(), writer)
-
-    def _listen(self) -> None:
-        for _ in range(256):
+    def read_reports(self) -> None:
+        for _ in range(_MAX_REPORTS):
             if not self._channel:
                 return
             try:
                 message = self._channel.recv(16384)
-                report = messages.decode(messages.FROM_TEMPLATE, message) if message else None
+                report = messages.decode(messages.FROM_FORK_SERVER, message) if message else None
             except BlockingIOError:
                 return
             except ConnectionResetError:
-                continue  # It died with orders unread. What it had reported comes next.
+                continue  # The fork server died with requests unread. Its last reports follow this error.
             except ValueError as error:
-                self._owner.log.log(Level.ERROR, f"Killing the template of {self.process_spec}: {error}")
-                self.signal(signal.SIGKILL)
+                self._log.log(Level.ERROR, f"Killing the fork server of {self.spec}: {error}")
+                self.kill()
                 report = None
             if report is None:
-                # One that is on its way out is left time to give its own exit status.
-                self.is_retired = True
-                self._owner.loop.unwatch(self._channel.fileno())
-                self._owner.mark_dirty(self)
-                self._last_call.ensure(GRACE)
+                self._loop.unwatch(self._channel.fileno())
+                self._move(Event.DISCONNECTED)
                 return
-            self._hear(report)
-            self._order_sweeps()
+            self._handle(report)
+            self._send_sweeps()
 
-    def _hear(self, report: object) -> None:
+    def _move(self, event: Event) -> None:
+        if not (move := MOVES[self.state].get(event)):
+            return
+        self.state, action = move
+        match action:
+            case Action.AWAIT_EXIT:
+                self._grace_timer.ensure(GRACE)  # Killing the process now would hide its own exit status.
+            case Action.CLOSE:
+                self.resume()
+                self._close_channels()
+                self._grace_timer.ensure(GRACE)
+            case Action.KILL:
+                self.kill()
+            case Action.CLEAN_UP:
+                self._clean_up()
+        self._on_change(self)
+
+    def _handle(self, report: object) -> None:
         match report:
-            case messages.Ready(refusal):
-                self.is_ready = True
-                self._owner.mark_dirty(self)
-                if refusal:
-                    self._owner.log.log(
-                        Level.ERROR,
-                        f"Refused app.preload of {self.process_spec}, "
-                        f"so each run imports for itself: {refusal}",
-                    )
-            case messages.Forked(pid) if self._ordered and pid not in self._runners:
-                self._adopt(self._ordered.popleft(), pid)
-            case messages.Unforked(reason) if self._ordered:
-                self.release(self._ordered.popleft())
-                self._owner.postpone(self, reason)
-            case messages.Exited(pid) if runner := self._runners.get(pid):
-                if runner.run:
-                    runner.run.exited(report)
-                else:
-                    self._keeps_spares = False  # Or spares that die at birth would be forked without end.
+            case messages.Forked(pid) if self._requested and pid not in self._runners:
+                self._add_spare(pid, *self._requested.popleft())
+            case messages.Exited(pid) | messages.Swept(pid) if runner := self._runners.get(pid):
+                if runner.listener:
+                    runner.listener(report)
+                elif isinstance(report, messages.Exited):
+                    # Spares that die as they start would be forked without end, so wait for the next run.
+                    self._spares_wanted = 0
                     self._spares.remove(runner)
                     self.release(runner)
-            case messages.Swept(pid, count) if (runner := self._runners.get(pid)) and runner.run:
-                runner.run.swept(count)
+            case messages.ForkFailed(reason) if self._requested:
+                _close_all(*self._requested.popleft())
+                self._on_shortage(self, reason)
+            case messages.Ready(refusal):
+                self._move(Event.REPORTED_READY)
+                if refusal:
+                    self._log.log(
+                        Level.ERROR,
+                        f"Refused app.preload of {self.spec}, so each run imports for itself: {refusal}",
+                    )
 
-    def _adopt(self, runner: Runner, pid: int) -> None:
+    def _add_spare(self, pid: int, channel: int, output: int) -> None:
         try:
-            runner.process = PinnedProcess(pid, self.pid or 0, self.process_spec.account.uid)
-            self._runners[pid] = runner
-            if self._owner.cgroups:
-                runner.cgroup = self._owner.cgroups.enclose(pid)
+            runner = Runner(PinnedProcess(pid, self._pid, self.spec.account.uid), channel, output)
+        except OSError as error:
+            _close_all(channel, output)
+            self._report_shortage(error)
+            return
+        self._runners[pid] = runner
+        try:
+            runner.cgroup = self._cgroups.enclose(pid) if self._cgroups else None
         except OSError as error:
             self.release(runner)
-            self._keeps_spares = False
-            if not self.is_retired:
-                self._owner.postpone(self, error.strerror or error)
-        else:
-            self._spares.append(runner)
-            self._hand_over()
+            self._report_shortage(error)
+            return
+        self._spares.append(runner)
+        self._on_change(self)
 
-    def _hand_over(self) -> None:
-        while self.waiting and self._spares and not self.is_retired:
-            runner = self._spares.popleft()
-            runner.run = self.waiting.popleft()
-            runner.run.begin(runner)
-        self._owner.mark_dirty(self)
+    def _report_shortage(self, error: OSError) -> None:
+        self._spares_wanted = 0
+        if self._pid and self.state is State.READY:
+            self._on_shortage(self, error.strerror or error)
+
+    def _send_sweeps(self) -> None:
+        while self._channel and self._unsent_sweeps:
+            try:
+                self._channel.send(b"sweep %d" % self._unsent_sweeps[0])
+            except OSError:
+                return  # If the channel is full, the next report brings another try.
+            self._unsent_sweeps.popleft()
+
+    def _signal(self, number: int) -> None:
+        if self._pid:
+            os.kill(self._pid, number)  # The process is an unreaped child, so its pid cannot be reused.
+
+    def _close_channels(self) -> None:
+        """The fork server exits when its channel closes, and so does each spare."""
+        if self._channel:
+            self._loop.unwatch(self._channel.fileno())
+            self._channel.close()
+            self._channel = None
+        while self._requested:
+            _close_all(*self._requested.pop())
+        while self._spares:
+            self.release(self._spares.pop())
+
+    def _clean_up(self) -> None:
+        self._close_channels()
+        self._output.detach()
+        if self._output_fd is not None:
+            os.close(self._output_fd)
+        self._grace_timer.cancel()
+        del self._grace_timer  # The timer refers back to this object, and only the collector frees a cycle.
+
+
+def _close_all(*fds: int) -> None:
+    for fd in fds:
+        os.close(fd)

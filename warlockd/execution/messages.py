@@ -1,4 +1,4 @@
-"""What templates and runners tell the daemon. They run as the user, so every word is checked."""
+"""What fork servers and runners report to the daemon. They run as the user, so every field is validated."""
 
 from typing import Annotated, TypeVar
 
@@ -13,22 +13,31 @@ Text = Annotated[str, Meta(max_length=500_000)]
 
 
 class _Report(Struct, tag_field="op", tag=str.lower, gc=False):
-    pass
+    """A JSON object whose `op` is the name of its class in lower case."""
 
 
 class Ready(_Report):
+    """The fork server has imported the app, and takes requests."""
+
     refusal: str = ""
+    """Why the preload was refused, if it was."""
 
 
 class Forked(_Report):
+    """The oldest request for a fork has produced this runner."""
+
     pid: Pid
 
 
-class Unforked(_Report):
+class ForkFailed(_Report):
+    """The oldest request for a fork has failed."""
+
     reason: str
 
 
 class Exited(_Report):
+    """The fork server has reaped a runner. A negative code is a signal."""
+
     pid: Pid
     code: Annotated[int, Meta(ge=-64, le=255)]
     cpu: Annotated[float, Meta(ge=0, le=1e12)] | None = None
@@ -36,12 +45,14 @@ class Exited(_Report):
 
 
 class Swept(_Report):
+    """The fork server has killed the `count` processes that a runner left."""
+
     pid: Pid
     count: int
 
 
 class Stale(_Report):
-    """The template no longer matches the files on disk, so the job was not begun."""
+    """The fork server no longer matches the files on disk, so the runner did not start the job."""
 
 
 class Alone(_Report):
@@ -49,27 +60,35 @@ class Alone(_Report):
 
 
 class Returned(_Report):
+    """The task returned a value. `refusal` says why the value could not be sent as JSON."""
+
     result: Raw = Raw()
     refusal: Text | None = None
 
 
 class Raised(_Report):
+    """The task raised an exception."""
+
     error: Text
     suspects: Annotated[list[str], Meta(max_length=7)] = []
     """The resource limits that would cause such an error."""
 
 
 class Log(_Report):
+    """The task called `current().log`."""
+
     level: int
     message: Text
 
 
 class Trigger(_Report):
+    """The task called `current().trigger`."""
+
     name: Annotated[str, Meta(min_length=1, max_length=1200)]
     data: Raw = Raw(b"null")
 
 
-FROM_TEMPLATE = msgspec.json.Decoder(Ready | Forked | Unforked | Exited | Swept)
+FROM_FORK_SERVER = msgspec.json.Decoder(Ready | Forked | ForkFailed | Exited | Swept)
 FROM_RUNNER = msgspec.json.Decoder(Stale | Alone | Returned | Raised | Log | Trigger)
 
 
@@ -79,7 +98,7 @@ def decode(decoder: "msgspec.json.Decoder[T]", line: bytes, wrapping: int = 1) -
         raise ValueError(f"it is nested deeper than the limit of {MAX_DEPTH}")
     try:
         if not line.isascii():
-            line.decode()  # msgspec does not look inside what it passes on raw.
+            line.decode()  # msgspec does not check that a `Raw` field is valid UTF-8.
         return decoder.decode(line)
     except msgspec.DecodeError as error:
         raise ValueError(str(error)) from None

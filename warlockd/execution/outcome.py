@@ -1,4 +1,4 @@
-"""What the end of a run's process means, in a status and in words."""
+"""How a run ended, as a status and as an error message."""
 
 import signal
 from collections.abc import Mapping
@@ -12,12 +12,15 @@ _LIMITS_BY_SIGNAL: dict[int, list[str]] = {signal.SIGXCPU: ["cpu"], signal.SIGXF
 
 
 class Outcome(Struct, gc=False):
+    """What the observer of a run gets at its end."""
+
     status: Status
     error: str | None = None
     exit_code: int | None = None
     cpu: float | None = None
     memory: int | None = None
     result: bytes | None = None
+    """The return value, as JSON."""
     output: str = ""
 
 
@@ -29,13 +32,14 @@ def describe_exit(code: int) -> str:
 
 
 def explain_failure(end: Exited, raised: Raised | None, rlimits: Mapping[str, int]) -> str:
-    """The traceback, signal or exit status, and any limit that lies behind it."""
+    """Returns the traceback, signal or exit status, with any resource limit that may have caused it."""
     cause = raised.error if raised else describe_exit(end.code)
-    # A shell passes on its child's death as 128 plus the signal.
-    death = -end.code if end.code < 0 else end.code - 128
-    suspects = raised.suspects if raised else _LIMITS_BY_SIGNAL.get(death, [])
-    # With one value for both limits, the kernel sends SIGKILL and no SIGXCPU. It counts in coarser ticks.
-    if death == signal.SIGKILL and "cpu" in rlimits and (end.cpu or 0) >= 0.9 * rlimits["cpu"] - 0.3:
+    # A shell whose child was killed exits with 128 plus the signal's number.
+    signal_number = -end.code if end.code < 0 else end.code - 128
+    suspects = raised.suspects if raised else _LIMITS_BY_SIGNAL.get(signal_number, [])
+    # The soft and hard CPU limits are equal, so the kernel sends SIGKILL and no SIGXCPU.
+    # The kernel enforces the limit in coarser ticks than it reports, hence the margin.
+    if signal_number == signal.SIGKILL and "cpu" in rlimits and (end.cpu or 0) >= 0.9 * rlimits["cpu"] - 0.3:
         suspects = ["cpu"]
     if hit := {name: rlimits[name] for name in suspects if name in rlimits}:
         return f"{cause}: it reached the limit {_name_limits(hit)}"

@@ -12,11 +12,13 @@ from warlockd.model import Level
 MAX_KEPT = 2**20
 
 _HALF = MAX_KEPT // 2 - 64
-_LONGEST_LINE = 8192
+_MAX_LINE = 8192
 _Decoder = codecs.getincrementaldecoder("utf-8")
 
 
 class Output:
+    """Reads a process's output pipe. Lines go to the log behind `speaker`, and all text to `on_text`."""
+
     def __init__(
         self,
         loop: Loop,
@@ -38,7 +40,7 @@ class Output:
 
     @property
     def text(self) -> str:
-        """All of it, or its start and its end."""
+        """The whole output, or its start and its end if it is longer than `MAX_KEPT`."""
         if self._size <= MAX_KEPT:
             return self._kept.decode()
         start, end = (part.decode(errors="ignore") for part in (self._kept[:_HALF], self._kept[-_HALF:]))
@@ -49,15 +51,19 @@ class Output:
         self._watch()
 
     def detach(self) -> None:
-        """Takes what the pipe still holds, and no more: something that we cannot kill may write on."""
+        """Reads what the pipe holds now and no more, since a process that cannot be killed may write on."""
         if self._fd is not None:
             self._loop.unwatch(self._fd)
             self._read(fcntl.fcntl(self._fd, fcntl.F_GETPIPE_SZ))
             self._fd = None
         if self._decoder:
-            self._take(self._decoder.decode(b"", final=True))
+            self._append(self._decoder.decode(b"", final=True))
             self.quote(Level.INFO, [self._partial_line] if self._partial_line else [])
             self._partial_line = ""
+
+    def close(self) -> None:
+        """Drops `on_text`, which usually refers back to this object's owner and so makes a cycle."""
+        self._on_text = None
 
     def quote(self, level: Level, lines: list[str]) -> None:
         self._log.quote(level, self._speaker, lines, self._fields)
@@ -71,7 +77,7 @@ class Output:
             self._loop.unwatch(self._fd)
 
     def _read(self, size: int) -> bool:
-        """False once nobody can write any more."""
+        """Returns False once every writer has closed the pipe."""
         assert self._fd is not None
         try:
             data = os.read(self._fd, size)
@@ -79,10 +85,10 @@ class Output:
             return True
         if data:
             self._decoder = self._decoder or _Decoder(errors="replace")
-            self._take(self._decoder.decode(data))
+            self._append(self._decoder.decode(data))
         return bool(data)
 
-    def _take(self, text: str) -> None:
+    def _append(self, text: str) -> None:
         if not text:
             return
         data = text.encode()
@@ -95,11 +101,9 @@ class Output:
         if self._log.level > Level.INFO:
             return
         lines = (self._partial_line + text).replace("\r\n", "\n").split("\n")
-        if max(map(len, lines)) > _LONGEST_LINE:
+        if max(map(len, lines)) > _MAX_LINE:
             lines = [
-                line[at : at + _LONGEST_LINE]
-                for line in lines
-                for at in range(0, len(line) or 1, _LONGEST_LINE)
+                line[at : at + _MAX_LINE] for line in lines for at in range(0, len(line) or 1, _MAX_LINE)
             ]
         self._partial_line = lines.pop()
         self.quote(Level.INFO, lines)

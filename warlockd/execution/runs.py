@@ -1,34 +1,29 @@
-"""One run, from waiting for a runner until nothing of it is left.
+"""One run, from waiting for a runner until no process of it is left."""
 
-    waiting --begin--> working --exited--> sweeping --swept--> over
-
-A timeout or a stop can come in any state. A runner that never began the job sends it back to waiting.
-"""
-
-import os
-import signal
 from collections.abc import Callable
 from typing import Protocol
 
 import msgspec
 
 from warlockd.execution import messages
-from warlockd.execution.fork_server import GRACE, ForkServer, Runner
+from warlockd.execution.channel import Channel
+from warlockd.execution.fork_server import GRACE, ForkServer
 from warlockd.execution.outcome import Outcome, explain_failure
 from warlockd.execution.output import Output
+from warlockd.execution.run_states import MOVES, Action, Event, State
+from warlockd.execution.runners import Lost, Runner
 from warlockd.execution.specs import RunSpec
 from warlockd.host.log import Log
 from warlockd.host.loop import Loop, Timer
 from warlockd.model import Level, Status, format_duration
-from warlockd.protocol import MAX_MESSAGE
 from warlockd.runner.context import OWN_EVENTS
 
 _MAX_FALSE_STARTS = 5
-_GO = b"!"
-_encode = msgspec.json.Encoder().encode
 
 
 class Observer(Protocol):
+    """What the caller of `Executor.start` provides, to learn what its run prints, sends and ends with."""
+
     @property
     def output(self) -> Output: ...
     def triggered(self, name: str, data: msgspec.Raw) -> None: ...
@@ -37,240 +32,235 @@ class Observer(Protocol):
 
 
 class LiveRun:
+    """A run that the executor has been asked for. `run_states` has its states and moves.
+
+    Methods named `_on_...` turn what has happened into an event, `_move` looks the event up, and the methods
+    below it carry out the actions.
+
+    A timer says only that time has passed. If the loop was held up, the run may have ended long before,
+    with its reports still unread. So each timer, and each stop, first looks at what the run has done.
+    """
+
+    fork_server: ForkServer
+    """Where the run is queued, or where its runner came from. The executor sets it."""
+
     def __init__(
         self,
         loop: Loop,
         log: Log,
-        order: RunSpec,
+        spec: RunSpec,
         observer: Observer,
-        place: "Callable[[LiveRun], None]",
+        enqueue: "Callable[[LiveRun], object]",
+        dequeue: "Callable[[LiveRun], object]",
         is_held: bool,
     ) -> None:
-        """The runner of a run that is held reads the job and gets ready, but waits for `let_go`."""
-        self._is_held = is_held
-        self.order = order
-        self.template: ForkServer | None = None
-        self._ordered_at = loop.clock.monotonic()
+        """`enqueue` and `dequeue` put the run in a queue for a runner, and take it out again."""
+        self.spec = spec
+        self.state = State.WAITING
         self._loop = loop
-        self._observer = observer
         self._log = log
-        self._place = place
+        self._observer = observer
+        self._enqueue = enqueue
+        self._dequeue = dequeue
+        self._is_held = is_held
+        self._created_at = loop.clock.monotonic()
         self._runner: Runner | None = None
-        self._unsent = memoryview(b"")
-        self._heard = bytearray()
-        self._returned: bytes | None = None
-        self._raised: messages.Raised | None = None
-        self._end: messages.Exited | None = None
-        self._is_alone = False
+        self._channel: Channel | None = None
+        self._exit: messages.Exited | None = None
         self._false_starts = 0
-        self._never_began = False
         self._stop_reason: tuple[Status, str] | None = None
-        self._timeout = Timer(loop, self._time_out)
-        self._escalation = Timer(loop, self._kill)
-        if order.timeout:
-            self._timeout.set(order.timeout)
-
-    def begin(self, runner: Runner) -> None:
-        assert self.template
-        self._runner = runner
-        if self._stop_reason:
-            return  # It was stopped in this very turn, and the kill is on its way.
-        # A template that is younger than this run has today's code, however often the files change.
-        verify = self.template.spawned_at <= self._ordered_at
-        self._unsent = memoryview(_encode({**self.order.job, "verify": verify}) + b"\n")
-        if self._is_held:
-            self._write()
-        else:
-            self.let_go()
+        self._stop_grace = GRACE
+        self._grace_timer = Timer(loop, self._on_grace_over)
+        self._timeout_timer = Timer(loop, self._on_timeout)
+        if spec.timeout:
+            self._timeout_timer.set(spec.timeout)
 
     def let_go(self) -> None:
+        """Lets a held run start. Until then, its runner only reads the job and prepares."""
         self._is_held = False
-        if self._runner:
-            self._unsent = memoryview(b"".join((self._unsent, _GO)))
-            self._send()
-            self._observer.output.attach(self._runner.output)
+        self._move(Event.START)
 
     def stop(self, status: Status, reason: str, grace: float = GRACE) -> None:
-        """SIGTERM now, and SIGKILL after the grace period."""
-        if self._stop_reason or (self._end and not self._never_began):
-            return
-        self._stop_reason = status, reason
-        if self._end:
-            return
-        self._escalation.set(grace if self._runner else 0)
-        if self._runner:
-            self._runner.signal(signal.SIGTERM)
-            self._runner.signal(signal.SIGCONT)
+        """Sends SIGTERM now, and SIGKILL after `grace`. A run that has finished keeps its own outcome."""
+        self._stop_grace = grace
+        self._end_early(Event.STOP, status, reason)
 
-    def exited(self, end: messages.Exited) -> None:
-        assert self._runner and self.template
-        if self._end:
-            return
-        self._end = end
-        self._timeout.cancel()
-        for _ in range(64):
-            if not self._listen():
-                break
-        cgroup = self._runner.cgroup
-        if (self._is_alone and end.code >= 0 and not self._stop_reason) and (not cgroup or cgroup.remove()):
-            self._conclude()
+    def assign(self, runner: Runner) -> None:
+        self._runner = runner
+        self._channel = Channel(
+            self._loop, self._log, runner.channel, self._on_runner_report, self._observer.warn
+        )
+        runner.listener = self._on_fork_server_report
+        self._move(Event.ASSIGN)
+
+    def lose_queue(self, start_error: str | None) -> None:
+        """The fork server died while this run was queued. With no `start_error`, the run tries another."""
+        if start_error:
+            self._stop_reason = Status.ERROR, f"could not start: {start_error}"
+        self._move(Event.FORK_SERVER_DIED)
+
+    def _on_timeout(self) -> None:
+        reason = f"killed after {format_duration(self.spec.timeout)}: {self.spec.timeout_setting}"
+        self._end_early(Event.TIMEOUT, Status.TIMEOUT, reason)
+
+    def _end_early(self, event: Event, status: Status, reason: str) -> None:
+        if self._has_finished():
+            self._move(Event.FOUND_FINISHED)
         else:
-            self.template.sweep(end.pid)
-            self._expect_confirmation()
+            self._stop_reason = self._stop_reason or (status, reason)
+            self._move(event)
 
-    def swept(self, count: int) -> None:
-        if not self._end:
-            return
-        if count and not self._stop_reason:
-            self._observer.warn(
-                f"left {count} {'process' if count == 1 else 'processes'} running, now killed"
-            )
-        self._conclude()
-
-    def lose_template(self, reason: str) -> None:
-        """Its template has died, and no word will come from there."""
-        if self._runner:
-            self._runner.signal(signal.SIGKILL)
-            self._never_began = self._never_began or self._runner.has_unread()
-            self._listen()
-        elif self.template and self.template.is_ready:
-            self._never_began = True
-        if not self._end and not self._never_began:
-            self._stop_reason = self._stop_reason or (Status.ERROR, reason)
-        self._conclude()
-
-    def _send(self) -> None:
-        self._write()
-        self._watch()
-
-    def _write(self) -> None:
-        assert self._runner
-        try:
-            self._unsent = self._unsent[os.write(self._runner.channel, self._unsent) :]
-        except BlockingIOError:
-            pass
-        except ConnectionError:
-            self._never_began, self._unsent = True, memoryview(b"")
-
-    def _on_readable(self) -> None:
-        assert self._runner
-        if self._log.hold_back(self._watch):
-            self._loop.unwatch(self._runner.channel)
-        else:
-            self._listen()
-
-    def _watch(self) -> None:
-        if self._runner:
-            self._loop.watch(self._runner.channel, self._on_readable, self._send if self._unsent else None)
-
-    def _listen(self) -> bool:
-        """Whether there may be more to hear at once."""
-        assert self._runner
-        try:
-            data = os.read(self._runner.channel, 65536)
-        except BlockingIOError:
+    def _has_finished(self) -> bool:
+        """A runner with a large result cannot exit until the daemon reads it, so a report counts too."""
+        if not self._runner or not self._channel:
             return False
-        except ConnectionResetError:
-            self._never_began, data = True, b""  # It died with the job unread.
-        if not data:
-            self._loop.unwatch(self._runner.channel)
-            return False
-        self._heard += data
-        if b"\n" in data:
-            *lines, rest = bytes(self._heard).split(b"\n")
-            self._heard = bytearray(rest)
-            for line in filter(None, lines):
-                self._hear(line)
-        elif len(self._heard) > MAX_MESSAGE + 1024:
-            self._heard.clear()
-        return True
+        has_exited = self._runner.process.has_exited()
+        self._channel.drain()
+        return self._channel.has_started and (has_exited or self._channel.has_last_report)
 
-    def _hear(self, line: bytes) -> None:
-        try:
-            report = messages.decode(messages.FROM_RUNNER, line)
-        except ValueError as error:
-            what = "a result" if line.startswith(b'{"op":"returned"') else "a message"
-            self._observer.warn(f"sent {what} that cannot be kept: {error}")
-            return
+    def _on_grace_over(self) -> None:
+        state = self.state
+        if self._runner:
+            self.fork_server.read_reports()
+        if self.state is state:
+            self._move(Event.GRACE_OVER)
+
+    def _on_runner_report(self, report: messages.Log | messages.Trigger | messages.Stale) -> None:
         match report:
-            case messages.Returned(result, refusal):
-                self._returned = bytes(result) or None
-                if refusal:
-                    self._observer.warn(f"returned a result that cannot be kept as JSON: {refusal}")
-            case messages.Alone():
-                self._is_alone = True
-            case messages.Raised():
-                self._raised = report
             case messages.Log(level, message):
                 nearest = max((known for known in Level if known <= level), default=Level.DEBUG)
                 self._observer.output.quote(nearest, message.split("\n"))
             case messages.Trigger(name, data) if name not in OWN_EVENTS:
                 self._observer.triggered(name, data)
-            case messages.Stale() if self.template:
-                self._never_began = self._is_alone = self.template.is_retired = True
+            case messages.Stale():
+                self.fork_server.retire()
 
-    def _time_out(self) -> None:
-        limit = format_duration(self.order.timeout)
-        self._stop_reason = self._stop_reason or (
-            Status.TIMEOUT,
-            f"killed after {limit}: {self.order.timeout_setting}",
-        )
-        self._kill()
+    def _on_fork_server_report(self, report: messages.Exited | messages.Swept | Lost) -> None:
+        runner, channel = self._runner, self._channel
+        assert runner and channel
+        match report:
+            case messages.Exited() if not self._exit:
+                self._exit = report
+                channel.drain()
+                # The runner's claim to be alone counts only after a clean exit, and if its cgroup is empty.
+                is_alone = channel.is_alone and report.code >= 0 and not self._stop_reason
+                is_alone = is_alone and (not runner.cgroup or runner.cgroup.remove())
+                self._move(Event.EXITED_ALONE if is_alone else Event.EXITED)
+            case messages.Swept(_, count):
+                if count and self.state is State.SWEEPING and not self._stop_reason:
+                    noun = "process" if count == 1 else "processes"
+                    self._observer.warn(f"left {count} {noun} running, now killed")
+                self._move(Event.SWEPT)
+            case Lost(reason):
+                runner.kill()
+                channel.check_delivery()
+                channel.drain()
+                if channel.has_started and not self._exit:
+                    self._stop_reason = self._stop_reason or (Status.ERROR, reason)
+                self._move(Event.FORK_SERVER_DIED)
+
+    def _move(self, event: Event) -> None:
+        if move := MOVES[self.state].get(event):
+            self.state, action = move
+            _ACTIONS[action](self)
+
+    def _send_job(self) -> None:
+        assert self._channel
+        # A fork server that is younger than this run has current code, however often the files change.
+        verify = self.fork_server.spawned_at <= self._created_at
+        self._channel.queue_job(msgspec.structs.replace(self.spec.job, verify=verify))
+        if self._is_held:
+            self._channel.write()
+        else:
+            self._move(Event.START)
+
+    def _send_start(self) -> None:
+        assert self._runner and self._channel
+        self._channel.start()
+        self._observer.output.attach(self._runner.output)
+
+    def _withdraw(self) -> None:
+        self._dequeue(self)
+        self.fork_server.resume()  # If the fork server was stopped, the next run should not wait as well.
+        self._grace_timer.set(0)
+
+    def _terminate(self) -> None:
+        assert self._runner
+        self._runner.terminate()
+        self._grace_timer.set(self._stop_grace)
 
     def _kill(self) -> None:
-        assert self.template
-        if not self._runner:
-            self.template.signal(signal.SIGCONT)  # If it was stopped, the next run should not wait too.
-            self._conclude()
-            return
-        self._runner.signal(signal.SIGKILL)
-        self._expect_confirmation()
+        assert self._runner
+        self._runner.kill()
+        self._await_fork_server()
 
-    def _expect_confirmation(self) -> None:
-        # A run can stop its template, which is its own user's. That must not save its descendants.
-        template = self.template
-        assert template
-        template.signal(signal.SIGCONT)
-        self._escalation.callback = lambda: template.signal(signal.SIGKILL)
-        self._escalation.set(GRACE)
+    def _sweep(self) -> None:
+        assert self._runner
+        self._timeout_timer.cancel()
+        self.fork_server.sweep(self._runner)
+        self._await_fork_server()
 
-    def _conclude(self) -> None:
-        assert self.template
-        self._escalation.cancel()
-        if self._runner:
+    def _await_fork_server(self) -> None:
+        self.fork_server.resume()
+        self._grace_timer.set(GRACE)
+
+    def _kill_fork_server(self) -> None:
+        self.fork_server.kill()
+
+    def _release(self) -> None:
+        self._grace_timer.cancel()
+        if self._runner and self._channel:
             if self._runner.cgroup:
                 self._runner.cgroup.kill()
             self._observer.output.detach()
-            self._loop.unwatch(self._runner.channel)
-            self.template.release(self._runner)
+            self._channel.detach()
+            self.fork_server.release(self._runner)
             self._runner = None
-        else:
-            self.template.withdraw(self)
-        if self._never_began and not self._stop_reason and self._false_starts < _MAX_FALSE_STARTS:
-            self._start_again()
-            return
-        self._timeout.cancel()
-        self._observer.ended(self._judge())
+        is_over = self._stop_reason or (self._channel and self._channel.has_started)
+        self._move(Event.END if is_over or self._false_starts >= _MAX_FALSE_STARTS else Event.REQUEUE)
 
-    def _start_again(self) -> None:
+    def _requeue(self) -> None:
         self._false_starts += 1
-        self._end, self._never_began, self._is_alone = None, False, False
-        self._heard.clear()
-        self._escalation.callback = self._kill
-        if self.order.timeout:
-            self._timeout.ensure(self.order.timeout)
-        self._place(self)
+        self._channel = self._exit = None
+        if self.spec.timeout:
+            self._timeout_timer.ensure(self.spec.timeout)
+        self._enqueue(self)
 
-    def _judge(self) -> Outcome:
+    def _report(self) -> None:
+        observer, outcome = self._observer, self._build_outcome()
+        observer.output.close()
+        self._timeout_timer.cancel()
+        # The timers, the channel and the observer all refer back to this run. Those cycles would keep
+        # megabytes of job and result until the collector ran, and an idle daemon never runs it.
+        self._channel = None
+        del self._timeout_timer, self._grace_timer, self._observer, self.spec, self.fork_server
+        observer.ended(outcome)
+
+    def _build_outcome(self) -> Outcome:
         outcome = Outcome(Status.ERROR, output=self._observer.output.text)
-        if end := self._end:
+        if end := self._exit:
             outcome.exit_code, outcome.cpu, outcome.memory = end.code, end.cpu, end.memory
         if self._stop_reason:
             outcome.status, outcome.error = self._stop_reason
-        elif self._never_began or not end:
+        elif not end or not self._channel or not self._channel.has_started:
             outcome.error = "could not start: one runner after another died before it took the task"
         elif end.code:
-            outcome.error = explain_failure(end, self._raised, self.order.job["rlimits"])
+            outcome.error = explain_failure(end, self._channel.raised, self.spec.job.rlimits)
         else:
-            outcome.status, outcome.result = Status.COMPLETE, self._returned
+            outcome.status, outcome.result = Status.COMPLETE, self._channel.result
         return outcome
+
+
+_ACTIONS: dict[Action, Callable[[LiveRun], None]] = {
+    Action.SEND_JOB: LiveRun._send_job,
+    Action.SEND_START: LiveRun._send_start,
+    Action.WITHDRAW: LiveRun._withdraw,
+    Action.TERMINATE: LiveRun._terminate,
+    Action.KILL: LiveRun._kill,
+    Action.AWAIT_EXIT: LiveRun._await_fork_server,
+    Action.SWEEP: LiveRun._sweep,
+    Action.KILL_FORK_SERVER: LiveRun._kill_fork_server,
+    Action.RELEASE: LiveRun._release,
+    Action.ENQUEUE: LiveRun._requeue,
+    Action.REPORT: LiveRun._report,
+}

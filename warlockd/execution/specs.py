@@ -1,7 +1,12 @@
-"""What the executor is asked to run, and in what kind of process."""
+"""What the executor is asked to run, and in what kind of process.
+
+`Setup` and `Job` are sent as JSON. `warlockd.runner.inputs` describes the same fields for their readers.
+"""
 
 import os
 from typing import Any, NamedTuple
+
+from msgspec import Raw, Struct
 
 from warlockd.host.credentials import Account
 from warlockd.host.notify import SYSTEMD_VARIABLES
@@ -12,11 +17,12 @@ Variables = tuple[tuple[str, str], ...]
 
 
 class ProcessSpec(NamedTuple):
-    """All that a template fixes. Runs share a template only where every part matches."""
+    """All that is fixed when a fork server starts. Runs share one only if every field matches."""
 
     app: str
     account: Account
     starts_clean: bool
+    """Whether the environment starts from a few standard variables, and not from the daemon's."""
     python: str
     directory: str
     path: tuple[str, ...]
@@ -25,6 +31,7 @@ class ProcessSpec(NamedTuple):
     preload: tuple[str, ...]
     nice: int
     by_value: bool
+    """Whether the tasks are pickled functions, for which the fork server imports cloudpickle."""
 
     def __str__(self) -> str:
         return f"app {self.app}" if self.app else f"{self.account.name}'s tasks in {self.directory}"
@@ -45,9 +52,44 @@ class ProcessSpec(NamedTuple):
         return base | dict(self.overrides)
 
 
+class Setup(Struct):
+    """What a fork server reads as it starts: the parts of a `ProcessSpec` that it applies itself."""
+
+    directory: str
+    path: tuple[str, ...]
+    env_file: str | None
+    overrides: dict[str, str]
+    preload: tuple[str, ...]
+    by_value: bool
+    supplied: dict[str, str]
+    """The folder of each package that the daemon supplies to an app that lacks it."""
+    max_message: int
+
+
+class Job(Struct, gc=False):
+    """What a runner is told about its one run."""
+
+    id: str
+    tag: str | None
+    due: float
+    attempt: int
+    catchup: bool
+    env: dict[str, str]
+    rlimits: dict[str, int]
+    bootstrap: dict[str, Any] | None
+    action: dict[str, Any]
+    params: Raw
+    kwargs: Raw
+    verify: bool = True
+    """Whether the runner must first check that its fork server's code is not stale."""
+
+
 class RunSpec(NamedTuple):
+    """All that the executor needs for one run."""
+
     process_spec: ProcessSpec
-    job: dict[str, Any]
-    """What the runner is told."""
+    job: Job
     timeout: float
+    """Seconds, counted from `Executor.start`. 0 is no timeout."""
     timeout_setting: str
+    """Where the timeout was set, for the error message."""

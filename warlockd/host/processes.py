@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import os
 import resource
+import select
 import signal
 from collections.abc import Mapping, Sequence
 from typing import NoReturn
@@ -108,6 +109,12 @@ class PinnedProcess:
         except BaseException:
             self.close()
             raise
+
+    def has_exited(self) -> bool:
+        """Whether the process has ended, even if its parent has not reaped it yet."""
+        poll = select.poll()
+        poll.register(self._fd, select.POLLIN)
+        return bool(poll.poll(0))
 
     def signal_group(self, number: int) -> None:
         """Signals the process, and the group that it leads."""

@@ -44,7 +44,7 @@ def main(script: str) -> None:
 
 
 def _prepare(script: str, setup: "dict[str, Any]") -> None:
-    began, stamps = time.time_ns(), setup["stamps"]
+    began, stamps = time.time_ns(), setup.setdefault("stamps", {})
     if env_file := setup.pop("env_file", None):
         # Variables such as PYTHONPATH and LD_LIBRARY_PATH count only as a program starts.
         stamps[env_file] = staleness.stamp(env_file)
@@ -141,7 +141,7 @@ class Template:
             channel, output = fds
             pid = os.fork()
         except (OSError, ValueError) as error:
-            self._tell({"op": "unforked", "reason": getattr(error, "strerror", "Too many open files")})
+            self._tell({"op": "forkfailed", "reason": getattr(error, "strerror", "Too many open files")})
         else:
             if pid == 0:
                 self._let_go()

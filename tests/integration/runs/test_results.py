@@ -103,7 +103,7 @@ def test_limits_are_both_soft_and_hard(daemon):
 
 def garbled_reports(seed, count):
     chance = random.Random(seed)
-    operations = ["ready", "forked", "unforked", "exited", "swept", "returned", "raised", "log", "trigger"]
+    operations = ["ready", "forked", "forkfailed", "exited", "swept", "returned", "raised", "log", "trigger"]
     names = ["pid", "code", "cpu", "memory", "count", "result", "refusal", "error", "suspects", "level"]
     names += ["message", "name", "data", "reason"]
     values = [0, -1, 1, 30, 2**70, 1e308, None, True, "", "a\nb", "\ud800", "é", [], ["as"], [[1]], {"a": 1}]
@@ -115,7 +115,7 @@ def garbled_reports(seed, count):
         yield bytes(line[: chance.choice([None, None, None, 20])])
 
 
-@pytest.mark.parametrize("decoder", [messages.FROM_TEMPLATE, messages.FROM_RUNNER])
+@pytest.mark.parametrize("decoder", [messages.FROM_FORK_SERVER, messages.FROM_RUNNER])
 def test_a_garbled_report_is_read_or_refused(decoder):
     refused = 0
     for line in garbled_reports(1, 3000):

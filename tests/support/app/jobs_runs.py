@@ -57,7 +57,7 @@ def itself():
 
 
 def lineage():
-    return {"runner": os.getpid(), "template": os.getppid()}
+    return {"runner": os.getpid(), "fork_server": os.getppid()}
 
 
 def square(number):
@@ -104,7 +104,7 @@ def family(then):
     kept.append(child)
     line = "sleep 600 >/dev/null & echo $!; setsid sleep 600 >/dev/null & echo $!"
     print("family", child.pid, *subprocess.check_output(line, shell=True, text=True).split())
-    if then == "stop the template":
+    if then == "stop the fork server":
         os.kill(os.getppid(), signal.SIGSTOP)
     if then != "return":
         jobs.hang()

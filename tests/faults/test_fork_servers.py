@@ -1,4 +1,4 @@
-"""Preloads that would be shared, code that has changed, and templates that misbehave."""
+"""Preloads that would be shared, code that has changed, and fork servers that misbehave."""
 
 import os
 import shutil
@@ -78,7 +78,7 @@ def test_the_next_run_has_todays_code(daemon, tmp_path, preload):
     deploy("newest")
     shutil.rmtree(tmp_path / "new")
     assert daemon.run("work:version").result == "three"
-    until(lambda: len(children_of(daemon.pid)) == 1, "the stale templates to go")
+    until(lambda: len(children_of(daemon.pid)) == 1, "the stale fork servers to go")
 
 
 def start_with_preload(daemon, source):
@@ -90,24 +90,27 @@ def start_with_preload(daemon, source):
     ("source", "error"),
     [
         ("print('last words', end='', flush=True); os._exit(3)", "could not start: last words"),
-        ("os.kill(os.getpid(), signal.SIGKILL)", "could not start: its template was killed by SIGKILL"),
-        ("os.write(3, b'nonsense'); signal.pause()", "could not start: its template was killed by SIGKILL"),
-        ("os.close(3); signal.pause()", "could not start: its template was killed by SIGKILL"),
+        ("os.kill(os.getpid(), signal.SIGKILL)", "could not start: its fork server was killed by SIGKILL"),
+        (
+            "os.write(3, b'nonsense'); signal.pause()",
+            "could not start: its fork server was killed by SIGKILL",
+        ),
+        ("os.close(3); signal.pause()", "could not start: its fork server was killed by SIGKILL"),
     ],
 )
-def test_a_template_that_breaks_as_it_starts_fails_the_run(daemon, source, error):
+def test_a_fork_server_that_breaks_as_it_starts_fails_the_run(daemon, source, error):
     start_with_preload(daemon, source)
     task_id = daemon.client.exec("os:getpid", timeout=0)
     until(lambda: daemon.advance(0.1) or daemon.client.get(task_id).status == "error")
     assert daemon.client.get(task_id).error == error
 
 
-def test_a_template_may_close_its_output(daemon):
+def test_a_fork_server_may_close_its_output(daemon):
     start_with_preload(
         daemon, "os.write(1, b'bye'); null = os.open(os.devnull, 1); os.dup2(null, 1); os.dup2(null, 2)"
     )
     assert daemon.run("builtins:print", "heard").output == "heard\n"
-    assert daemon.stop() == 0 and "template | bye" in daemon.log
+    assert daemon.stop() == 0 and "fork server | bye" in daemon.log
 
 
 def test_runners_that_die_at_birth_are_not_forked_without_end(daemon):
@@ -122,10 +125,10 @@ def test_runners_that_die_at_birth_are_not_forked_without_end(daemon):
 def test_a_preload_that_hangs_does_not_hold_up_runs_once_it_is_mended(daemon):
     start_with_preload(daemon, "print('hanging as', os.getpid()); signal.pause()")
     stuck = daemon.client.exec("os:getpid", timeout=0)
-    template = int(daemon.wait_for_log(r"hanging as (\d+)")[1])
+    fork_server = int(daemon.wait_for_log(r"hanging as (\d+)")[1])
     write(daemon.folder / "app/odd.py", "")
     daemon.advance(61)
     assert daemon.run("os:getuid").result == os.getuid()
     daemon.client.cancel_task(stuck)
     assert finished(daemon, stuck).status == "cancelled"
-    until_dead(template)
+    until_dead(fork_server)

@@ -116,18 +116,18 @@ def test_a_vanished_context_is_an_error_that_names_the_path(shared, tmp_path, mo
     assert task.status == "error" and str(tmp_path / part) in task.error
 
 
-def test_an_idle_template_retires_and_another_comes_when_needed(daemon):
+def test_an_idle_fork_server_retires_and_another_comes_when_needed(daemon):
     daemon.start(at=NOON)
-    template = daemon.run("jobs_runs:lineage").result["template"]
-    until(lambda: children_of(template), "a spare")
+    fork_server = daemon.run("jobs_runs:lineage").result["fork_server"]
+    until(lambda: children_of(fork_server), "a spare")
     daemon.advance(500)
-    assert daemon.run("jobs_runs:lineage").result["template"] == template
-    until(lambda: daemon.advance(601) or not children_of(daemon.pid), "the template to go")
-    assert not is_alive(template)
+    assert daemon.run("jobs_runs:lineage").result["fork_server"] == fork_server
+    until(lambda: daemon.advance(601) or not children_of(daemon.pid), "the fork server to go")
+    assert not is_alive(fork_server)
     assert daemon.run("jobs:add", 1, 2).result == 3
 
 
-def test_only_so_many_templates_stay_idle(running):
+def test_only_so_many_fork_servers_stay_idle(running):
     for number in range(18):
         with Client(running.socket, env={"NUMBER": str(number)}) as client:
             assert running.run("os:getenv", "NUMBER", client=client).result == str(number)

@@ -1,0 +1,156 @@
+"""The daemon's end of a runner's channel.
+
+The daemon writes the job as a line of JSON, and then one byte that tells the runner to start. The runner
+writes lines of JSON: log messages and events while it works, and its result or error just before it exits.
+"""
+
+import fcntl
+import os
+import termios
+from collections.abc import Callable
+
+import msgspec
+
+from warlockd.execution import messages
+from warlockd.execution.specs import Job
+from warlockd.host.log import Log
+from warlockd.host.loop import Loop
+from warlockd.protocol import MAX_MESSAGE
+
+_START = b"!"
+_RETURNED, _RAISED = b'{"op":"returned"', b'{"op":"raised"'
+_READ_SIZE = 65536
+_MAX_READS = 64
+"""A process that writes without end must not hold the loop."""
+_encoder = msgspec.json.Encoder()
+
+
+class Channel:
+    """Sends one job to one runner, and keeps what that runner reports about the job's end."""
+
+    def __init__(
+        self,
+        loop: Loop,
+        log: Log,
+        fd: int,
+        on_report: Callable[[messages.Log | messages.Trigger | messages.Stale], object],
+        warn: Callable[[str], object],
+    ) -> None:
+        self.has_started = False
+        """Whether the job may have begun. While this is false, another runner can safely be given it."""
+        self.is_alone = False
+        """Whether the runner has said that it leaves no process behind."""
+        self.result: bytes | None = None
+        self.raised: messages.Raised | None = None
+        self._loop = loop
+        self._log = log
+        self._fd = fd
+        self._on_report = on_report
+        self._warn = warn
+        self._is_open = True
+        self._unsent = bytearray()
+        self._partial_line = bytearray()
+
+    @property
+    def has_last_report(self) -> bool:
+        """Whether the runner has sent, or has begun to send, the report that only its exit follows."""
+        return bool(self.is_alone or self.result or self.raised or self._is_in_last_report)
+
+    def queue_job(self, job: Job) -> None:
+        _encoder.encode_into(job, self._unsent)
+        self._unsent += b"\n"
+
+    def start(self) -> None:
+        """Tells the runner to start, sends all that is queued, and reads reports from now on."""
+        self.has_started = True
+        self._unsent += _START
+        self._on_writable()
+
+    def write(self) -> None:
+        """Sends as much of what is queued as the socket takes."""
+        try:
+            del self._unsent[: os.write(self._fd, self._unsent)]
+        except BlockingIOError:
+            pass
+        except ConnectionError:
+            self.has_started = False
+            self._unsent.clear()
+
+    def drain(self) -> None:
+        """Reads what the runner has sent so far, even if the log is congested."""
+        for _ in range(_MAX_READS):
+            if not self._read():
+                break
+
+    def check_delivery(self) -> None:
+        """Notes whether a runner that is being killed had read as far as the byte that starts it."""
+        if self._unsent or any(fcntl.ioctl(self._fd, termios.TIOCOUTQ, bytes(4))):
+            self.has_started = False
+
+    def detach(self) -> None:
+        """Stops using the descriptor, which its owner may then close."""
+        self._is_open = False
+        self._loop.unwatch(self._fd)
+
+    @property
+    def _is_in_last_report(self) -> bool:
+        return self._partial_line.startswith((_RETURNED, _RAISED))
+
+    def _watch(self) -> None:
+        if self._is_open:
+            self._loop.watch(self._fd, self._on_readable, self._on_writable if self._unsent else None)
+
+    def _on_writable(self) -> None:
+        self.write()
+        self._watch()
+
+    def _on_readable(self) -> None:
+        if self._is_in_last_report:
+            self.drain()  # A large result adds nothing to the log, and its run may be short of time.
+        elif self._log.hold_back(self._watch):
+            self._loop.unwatch(self._fd)
+        else:
+            self._read()
+
+    def _read(self) -> bool:
+        """Returns whether there may be more to read at once."""
+        try:
+            data = os.read(self._fd, _READ_SIZE)
+        except BlockingIOError:
+            return False
+        except ConnectionResetError:  # The runner died with some of its job unread.
+            self.has_started, data = False, b""
+        if not data:
+            self._loop.unwatch(self._fd)
+            return False
+        self._partial_line += data
+        if b"\n" in data:
+            *lines, rest = bytes(self._partial_line).split(b"\n")
+            self._partial_line = bytearray(rest)
+            for line in filter(None, lines):
+                self._handle(line)
+        elif len(self._partial_line) > MAX_MESSAGE + 1024:
+            self._partial_line.clear()
+        return True
+
+    def _handle(self, line: bytes) -> None:
+        try:
+            report = messages.decode(messages.FROM_RUNNER, line)
+        except ValueError as error:
+            what = "a result" if line.startswith(_RETURNED) else "a message"
+            self._warn(f"sent {what} that cannot be kept: {error}")
+            return
+        match report:
+            case messages.Returned(result, refusal):
+                self.result = bytes(result) or None
+                if refusal:
+                    self._warn(f"returned a result that cannot be kept as JSON: {refusal}")
+            case messages.Alone():
+                self.is_alone = True
+            case messages.Raised():
+                self.raised = report
+            case messages.Stale():
+                self.has_started, self.is_alone = False, True
+                self._on_report(report)
+            case _:
+                self._on_report(report)
