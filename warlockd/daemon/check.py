@@ -22,12 +22,12 @@ from warlockd.store.records import Kind, Payload, Task, encode_action
 
 _TIMEOUT = 60
 
-Persona = tuple[str | None, tuple[tuple[str, str], ...]]
-"""A user, and extra variables."""
+Identity = tuple[str | None, tuple[tuple[str, str], ...]]
+"""The user and the extra variables with which an action runs."""
 
 
-class _Findings(Log):
-    """Keeps what the daemon would log as an error, such as a refused preload."""
+class _ErrorLog(Log):
+    """A log that collects what the daemon would log as an error, such as a refused preload."""
 
     def __init__(self, loop: Loop) -> None:
         super().__init__(loop, Level.ERROR)
@@ -39,27 +39,31 @@ class _Findings(Log):
 
 
 class _Probe:
+    """The observer of a run that looks for actions. It keeps only the outcome."""
+
     def __init__(self, output: Output) -> None:
         self.output = output
         self.outcome: Outcome | None = None
 
     def triggered(self, name: str, data: msgspec.Raw) -> None:
-        """Nobody is listening."""
+        """A check has no subscribers."""
 
     def warn(self, message: str) -> None:
-        """What an import leaves running is no fault of the config."""
+        """A process that an import leaves running is not a problem in the config."""
 
     def ended(self, outcome: Outcome) -> None:
         self.outcome = outcome
 
 
 class Checker:
+    """Starts each app as the daemon would, and collects the problems that its runs would meet."""
+
     def __init__(self, config: Config) -> None:
         self.problems: list[Problem] = []
         self.unchecked: list[Problem] = []
         self._config = config
         self._loop = Loop(Clock(), _raise)
-        self._log = _Findings(self._loop)
+        self._log = _ErrorLog(self._loop)
         self._access = Access(self._loop.clock, config)
         self._executor = Executor(self._loop, self._log, None)
 
@@ -67,20 +71,20 @@ class Checker:
         if not self._config.system or os.geteuid() == ROOT:
             self.problems += find_obstacles(self._config)
         for app in self._config.apps.values():
-            for persona, actions in _group_actions(app).items():
-                self._check_app(app, persona, actions)
+            for identity, actions in _group_actions(app).items():
+                self._check_app(app, identity, actions)
         self.problems = list(dict.fromkeys(self.problems))
         self._executor.retire_all()
         self._executor.reconcile()
         while self._executor.has_processes:
             self._loop.turn()
 
-    def _check_app(self, app: App, persona: Persona, actions: dict[Action, list[str]]) -> None:
+    def _check_app(self, app: App, identity: Identity, actions: dict[Action, list[str]]) -> None:
         def problem(message: str) -> Problem:
             return Problem(app.file or "(no file)", message, app.name)
 
         try:
-            outcome = self._probe(app, persona, list(actions))
+            outcome = self._probe(app, identity, list(actions))
         except PermissionDenied as error:
             findings = self.problems if os.geteuid() == ROOT else self.unchecked
             findings.append(problem(f"actions not checked: {error}"))
@@ -91,34 +95,34 @@ class Checker:
             cause = (outcome.error or "it exited early").split("\n")[-1]
             self.problems.append(problem(f"app: no run would get as far as its action: {cause}"))
             return
-        faults = msgspec.json.decode(outcome.result, type=list[str | None])
-        for (action, uses), fault in zip(actions.items(), faults, strict=True):
-            self.problems += [problem(f'{use}: "{action}" cannot be run: {fault}') for use in uses if fault]
+        errors = msgspec.json.decode(outcome.result, type=list[str | None])
+        for (action, uses), reason in zip(actions.items(), errors, strict=True):
+            self.problems += [problem(f'{use}: "{action}" cannot be run: {reason}') for use in uses if reason]
 
-    def _probe(self, app: App, persona: Persona, actions: list[Action]) -> Outcome:
-        user, env = persona
+    def _probe(self, app: App, identity: Identity, actions: list[Action]) -> Outcome:
+        user, env = identity
         task = Task("0" * 20, Kind.MANUAL, self._access.uid_of(user), app.name, "check", 0, 0, 0, attempts=1)
         params = msgspec.Raw(msgspec.json.encode([encode_action(action) for action in actions]))
-        work = Payload({"find_only": True}, params, env=dict(env), timeout=_TIMEOUT)
-        order = build_run_spec(task, work, self._config, self._access)._replace(
+        payload = Payload({"find_only": True}, params, env=dict(env), timeout=_TIMEOUT)
+        spec = build_run_spec(task, payload, self._config, self._access)._replace(
             timeout_setting="it hangs in an import"
         )
         probe = _Probe(Output(self._loop, self._log, "check", {}))
-        self._executor.start(order, probe)
+        self._executor.start(spec, probe)
         while not probe.outcome:
             self._executor.reconcile()
             self._loop.turn()
         return probe.outcome
 
 
-def _group_actions(app: App) -> dict[Persona, dict[Action, list[str]]]:
-    """One start of the app for each persona: the actions to find in it, and where each is written."""
-    groups: dict[Persona, dict[Action, list[str]]] = {}
+def _group_actions(app: App) -> dict[Identity, dict[Action, list[str]]]:
+    """Groups the actions by identity, with where each is configured. A group needs one start of the app."""
+    groups: dict[Identity, dict[Action, list[str]]] = {}
     if _is_described(app):
-        groups[app.user, ()] = {}  # It must be able to start, even with nothing to find.
+        groups[app.user, ()] = {}  # The app must be able to start, even if it has no action.
     for (user, env), action, where in _uses(app):
         if isinstance(action, Command) and isinstance(action.command, str):
-            groups.setdefault((user, ()), {})  # Only a shell can tell what a line needs.
+            groups.setdefault((user, ()), {})  # Only a shell can tell which programs a line needs.
         else:
             groups.setdefault((user, env), {}).setdefault(action, []).append(where)
     return groups
@@ -130,7 +134,7 @@ def _is_described(app: App) -> bool:
     )
 
 
-def _uses(app: App) -> Iterator[tuple[Persona, Action, str]]:
+def _uses(app: App) -> Iterator[tuple[Identity, Action, str]]:
     if app.error_handler:
         yield (app.user, ()), app.error_handler, "task.error_handler"
     for entry, origin in zip(app.schedules, app.origins, strict=True):

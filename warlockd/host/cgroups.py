@@ -1,6 +1,6 @@
 """A cgroup for each run, where systemd has delegated a subtree to the daemon.
 
-No controller is enabled below the daemon's cgroup, so the daemon and its templates may stay in it.
+No controller is enabled below the daemon's cgroup, so the daemon and its fork servers may stay in it.
 """
 
 import contextlib
@@ -12,6 +12,8 @@ _MOUNTS = ("/sys/fs/cgroup", "/sys/fs/cgroup/unified")
 
 
 class Cgroup:
+    """One run's cgroup, which holds all of its processes whatever user they become."""
+
     def __init__(self, path: str) -> None:
         self._path = path
 
@@ -19,13 +21,13 @@ class Cgroup:
         self._write("cgroup.procs", b"%d" % pid)
 
     def kill(self) -> None:
-        """SIGKILLs every process in it and below it, in one step that no fork can outrun."""
-        # It may be gone, and Linux before 5.14 lacks the file. The template's sweep does without.
+        """Kills every process in this cgroup and below it, in one step that no fork can outrun."""
+        # The cgroup may be gone, and Linux before 5.14 lacks the file. The fork server's sweep still works.
         with contextlib.suppress(OSError):
             self._write("cgroup.kill", b"1")
 
     def remove(self) -> bool:
-        """False while a process is still in it."""
+        """Returns False if a process is still in the cgroup."""
         try:
             os.rmdir(self._path)
         except OSError as error:
@@ -33,7 +35,7 @@ class Cgroup:
         return True
 
     def _remove_nested(self) -> bool:
-        """A run may have made cgroups of its own, which hold this one even when they are empty."""
+        """A run may have made cgroups of its own, which keep this one busy even when they are empty."""
         for folder, _, _ in os.walk(self._path, topdown=False):
             with contextlib.suppress(OSError):
                 os.rmdir(folder)
@@ -48,11 +50,13 @@ class Cgroup:
 
 
 class CgroupTree:
+    """The subtree that systemd has delegated, in which the daemon makes the runs' cgroups."""
+
     def __init__(self, path: str) -> None:
         self.path = path
         self._prefix = f"run-{os.getpid()}-"
         self._numbers = itertools.count(1)
-        # A restart keeps the pid and the cgroup, so systemd has had no chance to tidy up.
+        # A restart keeps the pid and the cgroup, so systemd has not removed the last start's cgroups.
         for name in os.listdir(path):
             if name.startswith(self._prefix):
                 leftover = Cgroup(f"{path}/{name}")
@@ -61,7 +65,7 @@ class CgroupTree:
 
     @classmethod
     def delegated(cls) -> "CgroupTree | None":
-        """The daemon's own cgroup, if it is ours to divide."""
+        """Returns the daemon's own cgroup, if the daemon is allowed to make cgroups in it."""
         with contextlib.suppress(OSError), open("/proc/self/cgroup", errors="surrogateescape") as file:
             unified = [line[3:].rstrip("\n") for line in file if line.startswith("0::")]
             for mount, own in itertools.product(_MOUNTS, unified):
@@ -70,6 +74,7 @@ class CgroupTree:
         return None
 
     def enclose(self, pid: int) -> Cgroup:
+        """Moves the process into a new cgroup. Raises OSError."""
         while True:
             with contextlib.suppress(FileExistsError):
                 os.mkdir(path := f"{self.path}/{self._prefix}{next(self._numbers)}")
@@ -84,7 +89,7 @@ class CgroupTree:
 
 
 def _is_delegated(path: str) -> bool:
-    # A user's own systemd marks nothing. The cgroup of a service that it started is that user's.
+    # A user's own systemd sets no attribute, but the cgroup of a service that it starts belongs to the user.
     is_user_service = "/user@" in path and os.environ.get("SYSTEMD_EXEC_PID") == str(os.getpid())
     try:
         return is_user_service or os.getxattr(path, "user.delegate") == b"1"

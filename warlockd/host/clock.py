@@ -23,6 +23,8 @@ class Clock:
 
 
 class _TimerFd:
+    """A kernel timer that the loop can watch as a descriptor."""
+
     def __init__(self, clock_id: int) -> None:
         self.fd = checked(libc.timerfd_create(clock_id, os.O_NONBLOCK | os.O_CLOEXEC))
         self._setting = (ctypes.c_long * 4)()
@@ -33,14 +35,14 @@ class _TimerFd:
 
 
 class Alarm(_TimerFd):
-    """Readable once a delay has passed. epoll's own timeout would round up to a millisecond."""
+    """A descriptor that is readable after a delay. epoll's own timeout rounds up to a millisecond."""
 
     def __init__(self) -> None:
         super().__init__(time.CLOCK_MONOTONIC)
         self._delay = math.inf
 
     def set(self, delay: float) -> None:
-        """Infinity is never."""
+        """An infinite delay turns the alarm off."""
         if delay == math.inf == self._delay:
             return
         self._delay = delay
@@ -49,7 +51,7 @@ class Alarm(_TimerFd):
 
 
 class StepAlarm(_TimerFd):
-    """Readable once the wall clock has been set, or the host has woken from a suspend."""
+    """A descriptor that is readable once the wall clock has been set, or the host has woken from suspend."""
 
     def __init__(self) -> None:
         super().__init__(time.CLOCK_REALTIME)

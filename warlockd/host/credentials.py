@@ -16,12 +16,16 @@ _SO_PEERGROUPS = {"sparc64": 0x3D, "parisc": 0x4034}.get(os.uname().machine, 59)
 
 
 class Peer(NamedTuple):
+    """The ids that a client's process had when it connected, as the kernel reports them."""
+
     uid: int
     gid: int
     groups: frozenset[int]
 
 
 class Account(NamedTuple):
+    """What it takes to run a process as a user."""
+
     uid: int
     gid: int
     groups: tuple[int, ...]
@@ -53,7 +57,7 @@ def find_account(user: str | int) -> Account | None:
 
 
 def nameless_account(uid: int, gid: int) -> Account:
-    """For a uid that the database lacks, as is usual in a container."""
+    """Makes an account for a uid that the user database lacks, as is usual in a container."""
     return Account(uid, gid, (gid,), str(uid), "/")
 
 
@@ -65,6 +69,6 @@ def find_group(name: str) -> int | None:
 
 
 def database_version() -> list[tuple[int, int, int]]:
-    """Changes when a local user or group does. The time alone is too coarse for two edits in a row."""
+    """A value that changes when a local user or group does. A time alone could miss two quick edits."""
     files = [os.stat(file) for file in ("/etc/passwd", "/etc/group") if os.access(file, os.F_OK)]
     return [(file.st_ctime_ns, file.st_ino, file.st_size) for file in files]

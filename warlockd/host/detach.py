@@ -22,7 +22,7 @@ def run_detached(serve: Callable[[Announce], None]) -> None:
     reader, writer = os.pipe()
     if child := os.fork():
         os.close(writer)
-        signal.pthread_sigmask(signal.SIG_SETMASK, [])  # Ctrl-C may end the wait.
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])  # Unblock signals, so that Ctrl-C can end the wait.
         with open(reader, "rb") as pipe:
             report = pipe.readline()
             if report != b"\n":
@@ -33,7 +33,8 @@ def run_detached(serve: Callable[[Announce], None]) -> None:
     def announce() -> None:
         with contextlib.suppress(BrokenPipeError):
             os.write(writer, b"\n")
-        os.dup2(2, writer, inheritable=False)  # Lets go of the pipe; the number stays harmless.
+        # This closes the pipe but keeps its number taken, so a later error is not written to another file.
+        os.dup2(2, writer, inheritable=False)
 
     status = 1
     try:

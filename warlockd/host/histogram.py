@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 
 class Histogram:
-    """Each count is of the durations up to its bound. The last one is of those beyond the last bound."""
+    """Counts durations in buckets: one for each upper bound, and a last one for all that are longer."""
 
     def __init__(self, bounds: Sequence[float]) -> None:
         self.bounds = bounds

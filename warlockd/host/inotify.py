@@ -15,9 +15,10 @@ import pyinotify
 from warlockd.host.loop import Callback, Loop, Timer
 from warlockd.steps import Steps
 
-WRITER_PATIENCE = 30
+WRITER_TIMEOUT = 30
+"""Seconds after its last write at which a file that is still open counts as finished."""
 
-# A folder's watch reports on all that is in it, so each asks for as little as will do.
+# A watch on a folder reports on every entry in it, so each mask asks for as few events as possible.
 _ITSELF = pyinotify.IN_DELETE_SELF | pyinotify.IN_MOVE_SELF | pyinotify.IN_DONT_FOLLOW
 _FILE = _ITSELF | pyinotify.IN_ATTRIB | pyinotify.IN_MODIFY | pyinotify.IN_CLOSE_WRITE
 _ARRIVALS = pyinotify.IN_CREATE | pyinotify.IN_MOVED_TO
@@ -26,8 +27,9 @@ _HEADER = struct.Struct("iIII")
 
 
 class _Notifier(pyinotify.Notifier):  # type: ignore[misc]
+    """Replaces pyinotify's reader, which loses a whole batch of events if one name is not UTF-8."""
+
     def read_events(self) -> None:
-        """pyinotify's own loses the whole batch at one name that is not UTF-8."""
         batch, start = os.read(self._fd, 2**16), 0
         while start < len(batch):
             descriptor, mask, cookie, length = _HEADER.unpack_from(batch, start)
@@ -37,23 +39,25 @@ class _Notifier(pyinotify.Notifier):  # type: ignore[misc]
 
 
 class FileWatcher:
+    """Calls back when a watched file may have changed, and knows which files are still being written."""
+
     def __init__(self, loop: Loop, on_change: Callback, matters: Callable[[str], bool]) -> None:
         """`matters` picks the names that count in a folder that is watched as a whole."""
         self._loop = loop
         self._on_change = on_change
         self._matters = matters
         self._manager = pyinotify.WatchManager()
-        self._notifier = _Notifier(self._manager, self._consider)
+        self._notifier = _Notifier(self._manager, self._on_event)
         self._paths: dict[int, str] = {}
         self._renewed: set[int] = set()
         """The watches that have been added, or added again, since `watch` last began."""
         self._names: dict[str, set[str | None]] = {}
         self._writing: set[str] = set()
-        self._patience = Timer(loop, self._forget_writers)
+        self._writer_timer = Timer(loop, self._forget_writers)
         self._fd: int = self._manager.get_fd()
         os.set_blocking(self._fd, False)
         os.set_inheritable(self._fd, False)
-        pyinotify.log.disabled = True  # It would print to standard error.
+        pyinotify.log.disabled = True  # pyinotify would otherwise print to standard error.
         loop.watch(self._fd, self._read)
 
     def being_written(self) -> list[str]:
@@ -65,7 +69,7 @@ class FileWatcher:
     def watch(self, places: Iterable[tuple[str, str | None]], *, closely: bool) -> Steps[list[str]]:
         """Watches these names (None is any) in these folders, and no others. Returns what failed.
 
-        `closely` also hears of a change of mode or owner in the folders on the way.
+        With `closely`, a change to the mode or owner of a parent folder counts too.
         """
         before, self._renewed = set(self._paths), set()
         masks: defaultdict[str, int] = defaultdict(int)
@@ -92,7 +96,7 @@ class FileWatcher:
         return failures
 
     def close(self) -> None:
-        self._patience.cancel()
+        self._writer_timer.cancel()
         self._loop.unwatch(self._fd)
         self._notifier.stop()
 
@@ -106,7 +110,7 @@ class FileWatcher:
         try:
             [descriptor] = self._manager.add_watch(path, mask, quiet=False).values()
         except (pyinotify.WatchManagerError, UnicodeEncodeError) as error:
-            # What is missing is watched for in its folder, and a folder on the way may be closed to us.
+            # A missing file is noticed through its folder, and a parent folder may well be unreadable.
             return str(error) if os.access(path, os.R_OK) else None
         self._paths[descriptor] = path
         self._renewed.add(descriptor)
@@ -117,7 +121,7 @@ class FileWatcher:
             self._notifier.read_events()
         self._notifier.process_events()
 
-    def _consider(self, event: Any) -> None:
+    def _on_event(self, event: Any) -> None:
         if event.mask & pyinotify.IN_Q_OVERFLOW:
             self._forget_writers()
             return
@@ -132,11 +136,11 @@ class FileWatcher:
                 self._add(path, _FILE)
         if event.mask & pyinotify.IN_MODIFY or (event.mask & pyinotify.IN_CREATE and _was_opened(path)):
             self._writing.add(path)
-            self._patience.set(WRITER_PATIENCE)
+            self._writer_timer.set(WRITER_TIMEOUT)
         elif event.mask & (pyinotify.IN_CLOSE_WRITE if not event.name else ~pyinotify.IN_ATTRIB):
             self._writing.discard(path)
         if not self._writing:
-            self._patience.cancel()
+            self._writer_timer.cancel()
         self._on_change()
 
     def _forget_writers(self) -> None:
@@ -156,11 +160,12 @@ def _was_opened(path: str) -> bool:
 def _is_surely_closed(path: str) -> bool:
     """Setting a file's time looks like a write, with no close to follow. A lease tells the two apart.
 
-    The kernel grants one only if nobody has the file open for writing, and only to its owner or root.
+    The kernel grants a lease only if nobody has the file open for writing, and only to its owner or root.
     """
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-            fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # A writer's arrival would send a fatal SIGIO.
+            # A writer that breaks the lease would otherwise cause a fatal SIGIO.
+            fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
             fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
     except OSError:
         return False

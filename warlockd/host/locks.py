@@ -1,4 +1,4 @@
-"""Telling whether a place is taken. The kernel frees a lock with its holder, so none goes stale."""
+"""Telling whether another daemon is using a path. A lock ends with its holder, so none goes stale."""
 
 import contextlib
 import fcntl
@@ -9,19 +9,19 @@ import stat
 from warlockd.errors import WarlockdError
 from warlockd.protocol import use_address
 
-_LONGEST_PID_FILE = 32
+_MAX_PID_FILE = 32
 
 
 class PidLock:
     """A lock file that holds its owner's pid."""
 
     def __init__(self, path: str, guarded: str, mode: int = 0o600) -> None:
-        """Raises WarlockdError, and disturbs nothing, if another process holds it."""
+        """Raises WarlockdError, and disturbs nothing, if another process holds the lock."""
         self._path = path
         while True:
             self._fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, mode)
             status = os.fstat(self._fd)
-            if not stat.S_ISREG(status.st_mode) or status.st_size > _LONGEST_PID_FILE:
+            if not stat.S_ISREG(status.st_mode) or status.st_size > _MAX_PID_FILE:
                 os.close(self._fd)
                 raise WarlockdError(
                     f"{path} is not a pid file, and would be overwritten: choose another path"
@@ -34,20 +34,20 @@ class PidLock:
                 raise _taken(guarded, holder) from None
             if os.fstat(self._fd).st_nlink:
                 break
-            os.close(self._fd)  # Its holder removed it as we came.
-        with contextlib.suppress(OSError):  # The lock is what matters, and it needs no room on the disk.
+            os.close(self._fd)  # The last holder removed the file after this process opened it.
+        with contextlib.suppress(OSError):  # A full disk may refuse the pid, but the lock still works.
             os.ftruncate(self._fd, 0)
             os.write(self._fd, b"%d\n" % os.getpid())
 
     def close(self) -> None:
         with contextlib.suppress(OSError):
-            if os.fstat(self._fd).st_nlink:  # Otherwise what is at the path is someone else's.
+            if os.fstat(self._fd).st_nlink:  # If this file was deleted, the path may now be another's.
                 os.unlink(self._path)
         os.close(self._fd)
 
 
 def lock_folder(path: str) -> int:
-    """A descriptor that holds the lock. Unlike a lock file, it cannot be deleted, and writes nothing."""
+    """Returns a descriptor that holds the lock. Unlike a lock file, this needs no write and no clean-up."""
     fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
     try:
         fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -62,7 +62,7 @@ def is_listening(path: str) -> bool:
         try:
             use_address(probe.connect, path)
         except (BlockingIOError, PermissionError):
-            return True  # It is there, though too busy to accept, or closed to us.
+            return True  # A listener exists, though it is too busy to accept or refuses this user.
         except OSError:
             return False
     return True

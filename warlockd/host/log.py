@@ -10,7 +10,7 @@ from warlockd.model import Level, printable
 Fields = Mapping[str, str]
 
 _NO_FIELDS: Fields = {}
-_LONGEST_LINE = 16384
+_MAX_LINE = 16384
 _CONGESTED = 256 * 2**10
 _FULL = 2 * 2**20
 _TIMEOUT = 1.0
@@ -23,7 +23,11 @@ def fields_for(tag: str | None, app: str, task_id: str | None = None) -> dict[st
 
 
 class Log:
-    """A slow log slows the runs that print. A stalled one loses their lines instead, and says how many."""
+    """Buffers lines until the sink takes them.
+
+    While the sink is slow, `hold_back` leaves output in the runs' pipes, which slows the runs that print. If
+    the sink takes nothing for a second, the log drops their lines instead, and later says how many.
+    """
 
     def __init__(self, loop: Loop, level: Level) -> None:
         self.level = level
@@ -34,27 +38,27 @@ class Log:
         self._waiting: list[Callback] = []
         self._is_stalled = False
         self._is_watched = False
-        self._stall_timer = Timer(loop, self._give_up_waiting)
+        self._stall_timer = Timer(loop, self._on_stall)
 
     def use_file(self, path: str) -> None:
         """Opens the file, or opens it again once it has been rotated."""
         fd = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK, 0o600)
         self.flush()
-        self._let_go_of_sink()
+        self._close_sink()
         self._sink, self._file_fd = StreamSink(fd), fd
 
     def log(self, level: int, message: str, fields: Fields = _NO_FIELDS) -> None:
         if level >= self.level:
-            self._add(Level(level), [printable(message[:_LONGEST_LINE])], fields)
+            self._add(Level(level), [printable(message[:_MAX_LINE])], fields)
 
     def quote(self, level: Level, speaker: str, lines: Sequence[str], fields: Fields = _NO_FIELDS) -> None:
-        """Logs what someone else wrote, each line behind their name."""
+        """Logs lines that another process wrote, each prefixed with `speaker`."""
         if level < self.level or not lines:
             return
         if self._sink.held > _FULL:
             self._dropped += len(lines)
         else:
-            self._add(level, [f"{speaker} | {printable(line[:_LONGEST_LINE])}" for line in lines], fields)
+            self._add(level, [f"{speaker} | {printable(line[:_MAX_LINE])}" for line in lines], fields)
 
     def hold_back(self, resume: Callback) -> bool:
         """Whether a run's output should stay in its pipe for now. If so, `resume` is called later."""
@@ -72,7 +76,7 @@ class Log:
             self._is_stalled = False
             self._stall_timer.cancel()
         if self._sink.held < _CONGESTED:
-            self._release()
+            self._resume_readers()
         if self._sink.held:
             if not self._is_stalled:
                 self._stall_timer.ensure(_TIMEOUT)
@@ -88,7 +92,7 @@ class Log:
 
     def close(self) -> None:
         self._sink.drain(_TIMEOUT)
-        self._let_go_of_sink()
+        self._close_sink()
 
     def _add(self, level: Level, lines: Sequence[str], fields: Fields) -> None:
         # The daemon's own lines have room that a run's output cannot take.
@@ -99,11 +103,11 @@ class Log:
         if self._sink.held > _CONGESTED and not self._is_watched:
             self.flush()
 
-    def _give_up_waiting(self) -> None:
+    def _on_stall(self) -> None:
         self._is_stalled = True
-        self._release()
+        self._resume_readers()
 
-    def _release(self) -> None:
+    def _resume_readers(self) -> None:
         while self._waiting:
             self._waiting.pop()()
 
@@ -111,9 +115,9 @@ class Log:
         self._loop.unwatch(self._sink.fd)
         self._is_watched = False
 
-    def _let_go_of_sink(self) -> None:
+    def _close_sink(self) -> None:
         self._unwatch()
-        self._release()
+        self._resume_readers()
         if self._file_fd is not None:
             os.close(self._file_fd)
             self._file_fd = None

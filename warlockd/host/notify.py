@@ -16,9 +16,9 @@ SYSTEMD_VARIABLES = frozenset(
         *("MEMORY_PRESSURE_WATCH", "MEMORY_PRESSURE_WRITE"),
     }
 )
-"""What systemd tells the daemon. None of it is meant for a run."""
+"""The variables that systemd sets for the daemon. A run must not inherit them."""
 
-_LONGEST_STATUS = 900  # systemd ignores a datagram of over 4096 bytes, and a character can take four.
+_MAX_STATUS = 900  # systemd ignores a datagram of over 4096 bytes, and a character can take four.
 
 
 class Notifier:
@@ -27,7 +27,7 @@ class Notifier:
     def __init__(self) -> None:
         self.is_heard = os.environ.get("NOTIFY_SOCKET", "").startswith(("/", "@"))
         self.watchdog_period = _watchdog_timeout() / 2 if self.is_heard else 0
-        """Seconds between two calls of `alive`. 0 where there is no watchdog."""
+        """Seconds between two calls of `alive`, or 0 if there is no watchdog."""
         self._connection: sdnotify.SystemdNotifier | None = None
         self._unsent: dict[str, str] = {}
 
@@ -47,10 +47,10 @@ class Notifier:
         self._unsent["watchdog"] = "WATCHDOG=1"
 
     def status(self, line: str) -> None:
-        self._unsent["status"] = f"STATUS={line[:_LONGEST_STATUS]}"
+        self._unsent["status"] = f"STATUS={line[:_MAX_STATUS]}"
 
     def flush(self) -> bool:
-        """Sends what is held, as one datagram. False if that must be tried again."""
+        """Sends what is held, as one datagram. Returns False if the caller must try again."""
         if self._unsent and self.is_heard:
             try:
                 # sdnotify encodes latin-1, and systemd wants UTF-8.
@@ -58,7 +58,7 @@ class Notifier:
             except BlockingIOError:
                 return False
             except OSError:
-                self.close()  # Its socket may be made anew, under the same name.
+                self.close()  # systemd may make a new socket under the same name.
                 return False
         self._unsent.clear()
         return True
@@ -70,7 +70,8 @@ class Notifier:
 
     def _connect(self) -> sdnotify.SystemdNotifier:
         if not self._connection:
-            self._connection = sdnotify.SystemdNotifier(debug=True)  # Or it would swallow every error.
+            # Without `debug`, sdnotify swallows every error.
+            self._connection = sdnotify.SystemdNotifier(debug=True)
             self._connection.socket.setblocking(False)
         return self._connection
 

@@ -18,36 +18,38 @@ _INHERITED_FILE_LIMIT = resource.getrlimit(resource.RLIMIT_NOFILE)
 
 
 def raise_file_limit() -> None:
-    """Lets this process have all the descriptors it may. What it spawns gets the old limit."""
+    """Raises this process's limit on descriptors to the maximum. What it spawns gets the old limit."""
     hard = _INHERITED_FILE_LIMIT[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 def restore_file_limit() -> None:
-    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]  # It may have been lowered since.
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[
+        1
+    ]  # The hard limit may have been lowered since start-up.
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(_INHERITED_FILE_LIMIT[0], hard), hard))
 
 
 def spawn(
     argv: Sequence[str], env: Mapping[str, str], fds: Sequence[int], account: Account | None, nice: int
 ) -> int:
-    """Starts a program with `fds` as its descriptors 0, 1, 2 and so on, and nothing else of ours.
+    """Starts a program with `fds` as its descriptors 0, 1, 2 and so on, and no others.
 
     Unlike `subprocess`, it does not wait for the exec, which a user's file system could stall.
-    If that fails, the child says why on its descriptor 2 and exits with 127.
+    If the exec fails, the child says why on its descriptor 2 and exits with 127.
     """
     parent, open_fds = os.getpid(), set(map(int, os.listdir("/proc/self/fd")))
-    # A signal that reached the child before the exec would be written to our loop's pipe.
+    # A signal that reached the child before the exec would be written to the parent's wake-up pipe.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     try:
         if pid := os.fork():
             return pid
-        _become(argv, env, fds, open_fds, account, nice, parent)
+        _exec_in_child(argv, env, fds, open_fds, account, nice, parent)
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def _become(
+def _exec_in_child(
     argv: Sequence[str],
     env: Mapping[str, str],
     fds: Sequence[int],
@@ -58,7 +60,7 @@ def _become(
 ) -> NoReturn:
     step = "arrange the descriptors"
     try:
-        # First make room, since the parent may have used its last descriptor.
+        # Close the others first, since the parent may have used its last descriptor.
         _close(open_fds - {0, 1, 2, *fds})
         out_of_the_way = [fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, len(fds)) for fd in fds]
         for target, fd in enumerate(out_of_the_way):
@@ -67,7 +69,7 @@ def _become(
         os.setsid()
         restore_file_limit()
         step = f"set process.nice to {nice}"
-        if nice:  # Otherwise it keeps the daemon's own, which it may have no right to undo.
+        if nice:  # With 0, keep the daemon's niceness: the child may have no right to lower it.
             os.setpriority(os.PRIO_PROCESS, 0, nice)
         if account:
             step = f"become the user {account.name}"
@@ -75,7 +77,8 @@ def _become(
             os.setresgid(account.gid, account.gid, account.gid)
             os.setresuid(account.uid, account.uid, account.uid)
         libc.prctl(_PR_CAP_AMBIENT, _CLEAR_ALL, 0, 0, 0)
-        libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)  # After the switch of user, which clears it.
+        # A change of user clears the parent-death signal, so set it afterwards.
+        libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
         if os.getppid() == parent:
             for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
                 signal.signal(number, signal.SIG_DFL)
@@ -90,7 +93,7 @@ def _become(
 
 def _close(fds: set[int]) -> None:
     for fd in fds:
-        libc.close(fd)  # One of them was the listing's own, and is closed already.
+        libc.close(fd)  # `os.close` would raise for the listing's own descriptor, which is already closed.
 
 
 class PinnedProcess:
@@ -103,7 +106,7 @@ class PinnedProcess:
         try:
             with open(f"/proc/{pid}/status", "rb", buffering=0) as file:
                 status = file.read(1024)
-            pidfd_send_signal(self._fd, 0)  # It is still there, so the status was its own.
+            pidfd_send_signal(self._fd, 0)  # If the process still exists, the status was its own.
             if b"\nPPid:\t%d\n" % parent not in status or b"\nUid:\t%d\t" % uid not in status:
                 raise ProcessLookupError(f"process {pid} is not the runner that it was said to be")
         except BaseException:

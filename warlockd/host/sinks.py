@@ -37,16 +37,16 @@ class Sink:
             except BlockingIOError:
                 return
             except OSError:
-                written = len(chunk)  # A log that is full or gone has nowhere to say so.
+                written = len(chunk)  # The log is full or gone, and there is nowhere to report that.
             self.held -= written
             if written < len(chunk):
                 self._chunks[0] = chunk[written:]
             else:
                 self._chunks.popleft()
 
-    def drain(self, patience: float) -> None:
+    def drain(self, timeout: float) -> None:
         """Writes everything, unless the reader stalls for that many seconds."""
-        while self._chunks and self._poll.poll(patience * 1000):
+        while self._chunks and self._poll.poll(timeout * 1000):
             self.flush()
 
     def _hold(self, chunk: bytes) -> None:
@@ -58,6 +58,8 @@ class Sink:
 
 
 class StreamSink(Sink):
+    """Writes lines with a time and a level to a file, a pipe or a terminal."""
+
     def __init__(self, fd: int) -> None:
         super().__init__(fd)
         self._second, self._stamp = 0, ""
@@ -79,7 +81,7 @@ class StreamSink(Sink):
 
 
 class JournalSink(Sink):
-    """The journal's native protocol, which carries a priority and fields with each line."""
+    """Writes in the journal's native protocol, which carries a priority and fields with each line."""
 
     def __init__(self, address: str = _JOURNAL_SOCKET) -> None:
         self._address = address
@@ -115,6 +117,6 @@ def standard_sink() -> Sink:
         if os.environ.get("JOURNAL_STREAM") == f"{stream.st_dev}:{stream.st_ino}":
             return JournalSink()
         if os.isatty(2):
-            # A terminal that polls as writable can still block. Opened anew, it is ours to make non-blocking.
+            # A terminal that polls as writable can still block, so open a private, non-blocking descriptor.
             return StreamSink(os.open(os.ttyname(2), os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY))
     return StreamSink(2)

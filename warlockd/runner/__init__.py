@@ -1,5 +1,11 @@
-"""What runs in the app's own interpreter: the template, its runners, and `current()`.
+"""The code that runs in the app's own interpreter: the fork server, its runners, and `current()`.
 
-Standard library only, and as little of it as will do: whatever a template imports, every fork pays for.
-It is loaded by path under a private name, beside any warlockd that the app has, so imports are relative.
+The daemon executes `start`, which calls `fork_server`. That sets up the app's `environment`, imports its
+`preload`, and forks a `runner` on each request. A runner reads one job (`inputs`), checks the fork server
+for `staleness`, calls the job's action (`actions`), does what an interpreter's `shutdown` would, and reports
+the result or the error (`failures`). `context` is the task's view of its run. `orphans` finds and kills the
+processes that a run leaves.
+
+This package uses only the standard library, and little of that, because each import makes every fork slower.
+It is loaded by path under a private name, beside any warlockd that the app has, so its imports are relative.
 """

@@ -43,18 +43,18 @@ def find(action: "dict[str, Any]") -> "Any":
     __import__(action["module"])
     target: Any = sys.modules[action["module"]]
     for name in action["attributes"]:
-        target = _step(target, name)
+        target = _get_attribute(target, name)
     if not callable(target):
         raise CannotStart(f"{action['module']}:{'.'.join(action['attributes'])} cannot be called")
     return target
 
 
-def _step(owner: "Any", name: str) -> "Any":
+def _get_attribute(owner: "Any", name: str) -> "Any":
     if isinstance(owner, ModuleType) and not hasattr(owner, name):
         # `App\Models\Report::daily` may be laid out as in PHP, with the class in App/Models/Report.py.
         namesake = getattr(owner, owner.__name__.rpartition(".")[2], None)
         if isinstance(namesake, type):
-            return _step(namesake, name)
+            return _get_attribute(namesake, name)
         if hasattr(owner, "__path__"):
             __import__(owner.__name__, fromlist=[name])
     found = getattr(owner, name)
@@ -74,7 +74,7 @@ def _unpickle(action: "dict[str, Any]") -> "Any":
     import importlib.util
     import pickle
 
-    # Bytecode of another version does not fail to load: it crashes the interpreter.
+    # Bytecode from another version of Python would load without an error, and then crash the interpreter.
     if action["magic"] != importlib.util.MAGIC_NUMBER.hex():
         raise CannotStart(
             f"the function was sent by value from Python {action['python']}, and the app runs Python "
@@ -87,7 +87,7 @@ def _unpickle(action: "dict[str, Any]") -> "Any":
             error.add_note("This app's cloudpickle is too old for the caller's: install version 3 or later")
         raise
     if isinstance(function, FunctionType) and function.__globals__.get("__name__") == "__main__":
-        # So that pickle, and with it multiprocessing, finds the script's functions and classes by name.
+        # pickle, and so multiprocessing, looks for the script's functions and classes in `__main__`.
         names = {name: value for name, value in function.__globals__.items() if not name.startswith("__")}
         vars(sys.modules["__main__"]).update(names)
     return function

@@ -1,4 +1,4 @@
-"""What `warlockd.current()` returns: what a run knows of itself, and its line to the daemon."""
+"""What `warlockd.current()` returns: the facts of a run, and its channel to the daemon."""
 
 import _thread
 import errno
@@ -10,20 +10,22 @@ if TYPE_CHECKING:
     from datetime import datetime
     from typing import Any
 
+    from .inputs import Job
+
 OWN_EVENTS = ("task.started", "task.retrying", "task.finished")
 
 _LEVELS = {"debug": 10, "info": 20, "notice": 25, "warn": 30, "warning": 30, "error": 40}
 
 
 class Run:
-    """The run that this process is."""
+    """The run in progress. A task gets it from `warlockd.current()`."""
 
     task_id: str
     tag: str | None
     attempt: int
     """1 for the first run of an execution, 2 for its first retry."""
     catchup: bool
-    """Whether it makes up for an occurrence that was missed."""
+    """Whether the run makes up for an occurrence that was missed."""
 
     def __init__(self, channel: int, max_message: int) -> None:
         self._channel = channel
@@ -34,7 +36,7 @@ class Run:
 
     @property
     def due(self) -> "datetime":
-        """When it was meant to run, in UTC. For a catch-up, the occurrence that was missed."""
+        """When the run was due, in UTC. For a catch-up, this is the time of the missed occurrence."""
         from datetime import UTC, datetime
 
         return datetime.fromtimestamp(self._due, UTC)
@@ -54,7 +56,7 @@ class Run:
             raise ValueError(f"only the daemon sends {event}: choose another name")
         self._send(self._encode({"op": "trigger", "name": _text(event), "data": data}))
 
-    def _take(self, job: "dict[str, Any]") -> None:
+    def _load(self, job: "Job") -> None:
         self.task_id, self.tag, self.attempt = job["id"], job["tag"], job["attempt"]
         self.catchup = job["catchup"]
         self._due: float = job["due"]
@@ -66,12 +68,12 @@ class Run:
         return line + b"\n"
 
     def _renew_lock(self) -> None:
-        self._lock = _thread.RLock()  # A signal handler may log too.
+        self._lock = _thread.RLock()  # The lock is re-entrant because a signal handler may log too.
 
     def _send(self, line: bytes) -> None:
         if os.fstat(self._channel).st_ino != self._channel_inode:
             raise OSError(errno.EBADF, "the run has closed its channel to the daemon")
-        # One lock keeps threads apart, and the other forked children.
+        # The first lock keeps threads apart, and the file lock keeps forked children apart.
         with self._lock:
             os.lockf(self._channel, os.F_LOCK, 0)
             try:
@@ -86,5 +88,5 @@ _encoder = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(","
 
 
 def _text(text: str) -> str:
-    """Text that UTF-8 can carry, even if it came from a file name that was not."""
+    """Escapes what UTF-8 cannot encode, such as the surrogates in a badly encoded file name."""
     return text.encode(errors="backslashreplace").decode()

@@ -7,20 +7,20 @@ from importlib.machinery import ModuleSpec, PathFinder
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from .inputs import Setup
 
 _ENTRY = r"""(?x) [ \t]* (?: [#;].* | (?:export[ \t]+)? ([A-Za-z_]\w*) [ \t]* = (?:
         [ \t]* "((?:[^"\\\0]|\\[^\0])*)" | [ \t]* '([^'\0]*)' | (?![ \t]*["']) ([^\n\0]*?)
     ) (?:[ \t]+\#.*)? )? [ \t]* \n"""
-"""A blank line, a comment or an assignment. A quoted value may go on over several lines."""
+"""Matches a blank line, a comment or an assignment in an env file. A quoted value may span lines."""
 
 
 class CannotStart(Exception):
-    """The app is not as its settings say."""
+    """A problem with the app's settings or the action. Its message is reported without a traceback."""
 
 
-class Supplier:
-    """The last import finder. It gives `warlockd` and `cloudpickle`, and no more, to an app without them."""
+class FallbackFinder:
+    """An import finder that supplies the daemon's `warlockd` and `cloudpickle` to an app that lacks them."""
 
     def __init__(self, folders: dict[str, str]) -> None:
         self._folders = folders
@@ -47,7 +47,7 @@ def read_env_file(path: str) -> dict[str, str]:
     return variables
 
 
-def enter(setup: "dict[str, Any]", own_modules: set[str]) -> None:
+def enter(setup: "Setup", own_modules: set[str]) -> None:
     """Makes this process look as a script of the app's would at its first line."""
     try:
         os.chdir(setup["directory"])
@@ -58,10 +58,10 @@ def enter(setup: "dict[str, Any]", own_modules: set[str]) -> None:
         sys.path[:] = [*asked_for, *setup["path"]]
     else:
         sys.path.insert(0, setup["directory"])
-    sys.meta_path.append(Supplier(setup["supplied"]))
+    sys.meta_path.append(FallbackFinder(setup["supplied"]))
     sys.modules["__main__"] = type(sys)("__main__")
     sys.argv[:] = ["warlockd"]
-    # An app's own `resource.py` comes before the standard one, even though we imported that first.
+    # An app's own `resource.py` must shadow the standard module, even though this package imported that.
     standard = os.path.dirname(os.__file__)
     ahead = sys.path[: sys.path.index(standard)] if standard in sys.path else sys.path
     for name in own_modules:

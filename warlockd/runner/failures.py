@@ -1,4 +1,4 @@
-"""Putting an exception that ended a run into words, even with no memory or descriptor left."""
+"""Describing the exception that ended a run, even when no memory or descriptor is left."""
 
 import errno
 import os
@@ -44,16 +44,16 @@ def suspect_limits(error: BaseException | None, depth: int = 10) -> list[str]:
 
 
 def call_excepthook(error: BaseException) -> None:
-    """Error trackers hear of a crash this way. Python's own hook would only repeat the traceback."""
+    """Calls a custom hook, which error trackers rely on. Python's own would only repeat the traceback."""
     if sys.excepthook is not sys.__excepthook__:
         try:
             sys.excepthook(type(error), error, _first_frame(error))
-        except BaseException as fault:
-            sys.__excepthook__(type(fault), fault, fault.__traceback__)
+        except BaseException as hook_error:
+            sys.__excepthook__(type(hook_error), hook_error, hook_error.__traceback__)
 
 
 def _first_frame(error: BaseException) -> TracebackType | None:
-    """Where the task's own code begins, below ours and the event loop's."""
+    """The first frame of the task's own code, below those of this package and asyncio."""
     frame = error.__traceback__
     while frame and frame.tb_frame.f_globals.get("__package__") in (__package__, "asyncio"):
         frame = frame.tb_next
@@ -67,7 +67,7 @@ def _format_traceback(error: BaseException) -> str:
 
         return "".join(traceback.format_exception(type(error), error, frame)).rstrip()
     except Exception:
-        # A limit has been reached, or the app has a `token.py` of its own, and `traceback` will not import.
+        # `traceback` cannot be imported if a limit has been reached, or if the app has its own `token.py`.
         lines = ["Traceback (most recent call last):"]
         while frame:
             code = frame.tb_frame.f_code

@@ -1,4 +1,4 @@
-"""A template: an app's interpreter, as the app's user, forking runners and reporting their exits.
+"""A fork server: an app's interpreter, run as the app's user, that forks runners and reports their exits.
 
 Descriptor 3 is its channel to the daemon, and descriptor 4 a file that holds its setup.
 """
@@ -23,7 +23,9 @@ from .runner import Runner
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, NoReturn
+    from typing import NoReturn
+
+    from .inputs import Setup
 
 _CHANNEL, _SETUP = 3, 4
 _OWN_MODULES = {name for name in set(sys.modules) - _STARTING_MODULES if not name.startswith("_")}
@@ -40,15 +42,17 @@ def main(script: str) -> None:
         _prepare(script, setup)
     except environment.CannotStart as error:
         sys.exit(str(error))
-    Template(setup).serve()
+    ForkServer(setup).serve()
 
 
-def _prepare(script: str, setup: "dict[str, Any]") -> None:
+def _prepare(script: str, setup: "Setup") -> None:
+    """Makes this process the app's. It may exec itself, and then comes here again with an updated setup."""
     began, stamps = time.time_ns(), setup.setdefault("stamps", {})
-    if env_file := setup.pop("env_file", None):
-        # Variables such as PYTHONPATH and LD_LIBRARY_PATH count only as a program starts.
+    if env_file := setup["env_file"]:
+        # Variables such as PYTHONPATH and LD_LIBRARY_PATH take effect only when a program starts.
+        setup["env_file"] = None
         stamps[env_file] = staleness.stamp(env_file)
-        _start_over(
+        _exec_again(
             script, setup, {**os.environ, **environment.read_env_file(env_file), **setup["overrides"]}
         )
     variables = dict(os.environ)
@@ -63,15 +67,16 @@ def _prepare(script: str, setup: "dict[str, Any]") -> None:
         files, setup["refusal"] = preload(setup["preload"])
         stamps.update(staleness.stamp_sources(files, began))
         if setup["refusal"]:
+            # An import cannot be undone, so only a new interpreter is rid of the refused modules.
             orphans.end_descendants()
-            _start_over(script, setup, variables)
+            _exec_again(script, setup, variables)
         stamps.update({log: staleness.stamp_identity(log) for log in appended_files()})
     for folder, finder in list(sys.path_importer_cache.items()):
         if finder is None:
-            del sys.path_importer_cache[folder]  # It may exist by the time of a run.
+            del sys.path_importer_cache[folder]  # The missing folder may exist by the time of a run.
 
 
-def _start_over(script: str, setup: "dict[str, Any]", variables: dict[str, str]) -> "NoReturn":
+def _exec_again(script: str, setup: "Setup", variables: dict[str, str]) -> "NoReturn":
     os.closerange(_SETUP, max(map(int, os.listdir("/proc/self/fd"))) + 1)
     with open(memory_file(inheritable=True), "w", closefd=False) as file:
         json.dump(setup, file)
@@ -81,18 +86,20 @@ def _start_over(script: str, setup: "dict[str, Any]", variables: dict[str, str])
 
 def _wait() -> "tuple[int, int, resource.struct_rusage]":
     """`wait4` imports `resource` at each call, and the app may have its own module of that name."""
-    apps = sys.modules.pop("resource", None)
+    apps_module = sys.modules.pop("resource", None)
     sys.modules["resource"] = resource
     try:
         return os.wait4(-1, os.WNOHANG)
     finally:
         del sys.modules["resource"]
-        if apps:
-            sys.modules["resource"] = apps
+        if apps_module:
+            sys.modules["resource"] = apps_module
 
 
-class Template:
-    def __init__(self, setup: "dict[str, Any]") -> None:
+class ForkServer:
+    """Serves the daemon's two requests, `fork` and `sweep`, until the daemon closes the channel."""
+
+    def __init__(self, setup: "Setup") -> None:
         self._setup = setup
         self._pid = os.getpid()
         self._channel = _socket.socket(fileno=_CHANNEL)
@@ -100,40 +107,40 @@ class Template:
         self._sweeps: list[int] = []
         self._swept: set[int] = set()
         files = shutdown.open_files(gc.get_objects())
-        shutdown.flush(files)  # Or every run would write its own copy of what they hold.
+        shutdown.flush(files)  # Each runner would otherwise write its own copy of the buffered data.
         self._runner = Runner(setup, files)
         self._wake_up = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self._apps_handler = _signal.signal(_signal.SIGCHLD, lambda *_: None)
         _signal.set_wakeup_fd(self._wake_up[1], warn_on_full_buffer=False)
 
     def serve(self) -> "NoReturn":
-        # From here on we outlive the daemon just long enough to end its runs, even if one has stopped us.
+        # If the daemon dies, this process must live on to kill the runs, even if one of them has stopped it.
         orphans.on_parent_death(_signal.SIGCONT)
         gc.collect()
-        gc.freeze()
+        gc.freeze()  # A collection in a runner would otherwise copy every page that holds an object.
         poll = select.poll()
         poll.register(_CHANNEL, select.POLLIN)
         poll.register(self._wake_up[0], select.POLLIN)
         try:
-            self._tell({"op": "ready", "refusal": _text(self._setup.get("refusal") or "")[:1000]})
+            self._report({"op": "ready", "refusal": _text(self._setup.get("refusal") or "")[:1000]})
             while True:
                 for fd, _ in poll.poll():
                     if fd == _CHANNEL:
-                        self._obey()
+                        self._handle_request()
                     else:
                         self._reap()
         except (EOFError, ConnectionError):
             orphans.end_descendants()
             os._exit(0)
 
-    def _obey(self) -> None:
-        order, enclosures, _, _ = self._channel.recvmsg(64, _socket.CMSG_SPACE(8), _socket.MSG_CMSG_CLOEXEC)
-        if not order:
+    def _handle_request(self) -> None:
+        request, ancillary, _, _ = self._channel.recvmsg(64, _socket.CMSG_SPACE(8), _socket.MSG_CMSG_CLOEXEC)
+        if not request:
             raise EOFError
-        if order == b"fork":
-            self._fork([fd for _, _, fds in enclosures for fd in memoryview(fds).cast("i")])
+        if request == b"fork":
+            self._fork([fd for _, _, fds in ancillary for fd in memoryview(fds).cast("i")])
         else:
-            self._sweeps.append(int(order.removeprefix(b"sweep ")))
+            self._sweeps.append(int(request.removeprefix(b"sweep ")))
             self._sweep()
 
     def _fork(self, fds: list[int]) -> None:
@@ -141,18 +148,18 @@ class Template:
             channel, output = fds
             pid = os.fork()
         except (OSError, ValueError) as error:
-            self._tell({"op": "forkfailed", "reason": getattr(error, "strerror", "Too many open files")})
+            self._report({"op": "forkfailed", "reason": getattr(error, "strerror", "Too many open files")})
         else:
             if pid == 0:
-                self._let_go()
-                self._runner.live(channel, output, self._pid)
+                self._reset_after_fork()
+                self._runner.main(channel, output, self._pid)
             self._runners.add(pid)
             self._channel.send(b'{"op":"forked","pid":%d}' % pid)
         for fd in fds:
             os.close(fd)
 
-    def _let_go(self) -> None:
-        """In a new runner: drops all that is the template's."""
+    def _reset_after_fork(self) -> None:
+        """Drops the fork server's descriptors and signal handling, which a new runner must not keep."""
         _signal.set_wakeup_fd(-1)
         _signal.signal(_signal.SIGCHLD, self._apps_handler)
         os.close(self._channel.detach())
@@ -178,14 +185,14 @@ class Template:
             self._sweep()
 
     def _sweep(self) -> None:
-        """Kills what ended runs left behind. A live runner keeps its own orphans, so these are not its."""
+        """Kills what ended runs left. A live runner is a subreaper, so none of its orphans is among these."""
         killed = orphans.kill_children(spared=self._runners)
         self._swept.update(pid for pid, alive in killed.items() if alive)
         if not killed:
             for pid in self._sweeps:
-                self._tell({"op": "swept", "pid": pid, "count": len(self._swept)})
+                self._report({"op": "swept", "pid": pid, "count": len(self._swept)})
                 self._swept.clear()
             self._sweeps.clear()
 
-    def _tell(self, message: dict[str, object]) -> None:
+    def _report(self, message: dict[str, object]) -> None:
         self._channel.send(json.dumps(message).encode())

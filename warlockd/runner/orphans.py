@@ -1,4 +1,9 @@
-"""Keeping descendants findable, and ending them. A subreaper adopts every orphan below it."""
+"""Finding and killing all the descendants of a process.
+
+The daemon, each fork server and each runner are subreapers: an orphan below one becomes its child, and not
+init's. So neither `setsid` nor a double fork gets a process out of reach. Killing the children of a subreaper
+until it has none kills all its descendants.
+"""
 
 import _signal  # type: ignore[import-not-found]
 import os
@@ -11,7 +16,7 @@ if TYPE_CHECKING:
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
-_LOOK_ONLY = os.WEXITED | os.WNOHANG | os.WNOWAIT
+_PEEK = os.WEXITED | os.WNOHANG | os.WNOWAIT
 
 
 def adopt_orphans() -> None:
@@ -24,33 +29,33 @@ def on_parent_death(signal: int) -> None:
 
 def has_children() -> bool:
     try:
-        os.waitid(os.P_ALL, 0, _LOOK_ONLY)
+        os.waitid(os.P_ALL, 0, _PEEK)
     except ChildProcessError:
         return False
     return True
 
 
 def children() -> dict[int, bool]:
-    """Each child's pid, and whether it is still alive. Not every kernel lists them, so ask of every pid."""
+    """Maps each child's pid to whether it is alive. Not every kernel lists children, so try every pid."""
     found = {}
     for name in os.listdir("/proc"):
         if name.isdigit():
             try:
-                found[int(name)] = os.waitid(os.P_PID, int(name), _LOOK_ONLY) is None
+                found[int(name)] = os.waitid(os.P_PID, int(name), _PEEK) is None
             except ChildProcessError:
                 continue
     return found
 
 
 def kill_children(spared: "Container[int]" = ()) -> dict[int, bool]:
-    """Like `children`, for those that were sent SIGKILL. Their own come next: repeat until there are none."""
+    """Sends SIGKILL, and returns the children that got it, as `children` does. Repeat until none is left."""
     killed = {}
     for pid, alive in children().items():
         if pid not in spared:
             try:
                 os.kill(pid, _signal.SIGKILL)
             except PermissionError:
-                continue  # It became another user, through sudo say. Only a cgroup reaches it.
+                continue  # The child became another user, through sudo perhaps. Only a cgroup can kill it.
             killed[pid] = alive
     return killed
 

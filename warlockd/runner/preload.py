@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def preload(modules: list[str]) -> tuple[list[str], str | None]:
-    """The files that were read, and the reason if runs must not be forked from the result."""
+    """Imports the modules. Returns their source files, and the reason if runs must not be forked now."""
     known_modules, known_fds = set(sys.modules), _open_files()
     files: list[str] = []
     refusal = None
@@ -33,7 +33,7 @@ def preload(modules: list[str]) -> tuple[list[str], str | None]:
         if refusal:
             break
     for name, loaded in list(sys.modules.items()):
-        # Not getattr, which would wake a lazy module.
+        # `getattr` would make a lazy module load itself.
         file = object.__getattribute__(loaded, "__dict__").get("__file__") if _is_module(loaded) else None
         if name not in known_modules and isinstance(file, str) and not _is_standard(file):
             files.append(file)
@@ -70,7 +70,7 @@ def _find_shared(module: str, known_fds: dict[int, str]) -> str | None:
         return f"{module} maps shared memory, as a multiprocessing lock does, which every run would share"
     if folders := _temporary_folders():
         for folder in folders:
-            folder.cleanup()  # The template starts over without an exit.
+            folder.cleanup()  # The fork server is about to exec, which runs no finalizer.
         return f"{module} keeps a temporary directory, which the first run to end would delete"
     return None
 

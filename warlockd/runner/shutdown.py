@@ -1,4 +1,4 @@
-"""The parts of an interpreter's exit that anyone can observe, at a tenth of the cost of all of it."""
+"""The observable parts of an interpreter's exit. They cost a tenth as much as a full exit."""
 
 import _io
 import atexit
@@ -14,10 +14,9 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
     from typing import Any
 
-# Text before the buffer below it.
 _FILE_TYPES = (_io.TextIOWrapper, _io.BufferedWriter, _io.BufferedRandom)
 _PLAIN_TYPES = (*_FILE_TYPES, _io.BufferedReader, _io.FileIO, _io.BytesIO, _io.StringIO)
-# The processes that `multiprocessing` starts for itself: its module, then the names of their pipe and pid.
+# `multiprocessing` starts these processes. Each row has a module, and the attributes for a pipe and a pid.
 _HELPERS = (
     ("forkserver", "_forkserver_alive_fd", "_forkserver_pid"),
     ("resource_tracker", "_fd", "_pid"),
@@ -26,6 +25,7 @@ _HELPERS = (
 
 def open_files(objects: "Iterable[object]") -> "list[Any]":
     files = [item for item in objects if type(item) in _FILE_TYPES]
+    # A text file must be flushed before the buffer below it.
     return sorted(files, key=lambda file: type(file) is not _io.TextIOWrapper)
 
 
@@ -35,19 +35,19 @@ def flush(files: "Iterable[Any]") -> None:
     libc.fflush(None)
 
 
-def wind_up(inherited_files: "list[Any]") -> None:
+def clean_up(inherited_files: "list[Any]") -> None:
     """Waits for threads, runs exit handlers and finalizers, and flushes files."""
     try:
         if threading := sys.modules.get("threading"):
             threading._shutdown()
     finally:
         atexit._run_exitfuncs()
-        _dismiss_helpers()
+        _stop_helpers()
         _finalize(inherited_files)
 
 
-def _dismiss_helpers() -> None:
-    """They clean up and exit once their pipe closes. Killed as leftovers, they would leak shared memory."""
+def _stop_helpers() -> None:
+    """Closes the pipes of multiprocessing's helpers, so they exit. Killing them would leak shared memory."""
     for name, pipe, pid in _HELPERS:
         helper = getattr(sys.modules.get(f"multiprocessing.{name}"), f"_{name}", None)
         if getattr(helper, pid, None):
@@ -62,13 +62,13 @@ def _dismiss_helpers() -> None:
 
 
 def _finalize(inherited_files: "list[Any]") -> None:
-    # The template's objects are frozen, so these are the run's own.
+    # The fork server's objects are frozen, so the collector lists only the run's own.
     objects = gc.get_objects()
-    mortal_types = {kind for kind in set(map(type, objects)) if hasattr(kind, "__del__")}
-    mortals = [item for item in objects if type(item) in mortal_types]
-    files = open_files(mortals) + inherited_files
-    finalizable = [item for item in mortals if type(item) not in _PLAIN_TYPES]
-    # Whatever writes to a file goes before the file, and a gzip file before the plain one below it.
+    types_with_del = {kind for kind in set(map(type, objects)) if hasattr(kind, "__del__")}
+    with_del = [item for item in objects if type(item) in types_with_del]
+    files = open_files(with_del) + inherited_files
+    finalizable = [item for item in with_del if type(item) not in _PLAIN_TYPES]
+    # A writer is finalized before its file, and a gzip file before the plain file below it.
     for item in sorted(finalizable, key=lambda item: issubclass(type(item), _io._IOBase)):
         if issubclass(type(item), _io._IOBase) and files:
             flush(files)
@@ -84,4 +84,4 @@ def _attempt(item: object, method: str) -> None:
         if item is not sys.stderr and error.errno:
             print(f"warlockd: cannot finish with {item!r}: {error}", file=sys.__stderr__)
     except Exception:
-        return  # It is closed already, or still in use by a daemon thread.
+        return  # The object is already closed, or a daemon thread is still using it.

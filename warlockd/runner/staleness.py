@@ -1,4 +1,8 @@
-"""Whether a template still stands for the files on disk. One that does not is replaced."""
+"""Whether a fork server still matches the files on disk.
+
+A fork server records a stamp for each file that it has read. A runner compares the stamps before it starts a
+job. If one differs, the daemon retires the fork server and gives the job to a new one.
+"""
 
 import os
 import sys
@@ -16,18 +20,18 @@ def stamp(path: str) -> list[int]:
 
 
 def stamp_identity(path: str) -> list[int]:
-    """Changes when the path comes to mean another file, but not when that file is written."""
+    """A stamp that changes when the path leads to another file, but not when the file is written."""
     return stamp(path)[:2]
 
 
 def stamp_interpreter() -> Stamps:
-    """The interpreter, and its package folders, which it reads `.pth` files from only as it starts."""
+    """Stamps the interpreter and its package folders, whose `.pth` files it reads only as it starts."""
     folders = [folder for folder in sys.path if folder.endswith("-packages")]
     return {path: stamp(path) for path in (sys.executable, *folders)}
 
 
 def stamp_sources(files: list[str], read_since: int) -> Stamps:
-    """A file that has changed since `read_since` may have been read before that, so it never matches."""
+    """A file that has changed since `read_since` may have been imported before the change: it is stale."""
     stamps, now = {file: stamp(file) for file in files}, time.time_ns()
     return {file: [-1] if seen and read_since < seen[4] <= now else seen for file, seen in stamps.items()}
 

@@ -1,4 +1,4 @@
-"""The file that an app's interpreter is given. It loads this package under a private name."""
+"""The script that the daemon gives to an app's interpreter. It loads this package under a private name."""
 
 import os
 import sys
