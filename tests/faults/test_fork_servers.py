@@ -89,7 +89,7 @@ def start_with_preload(daemon, source):
 @pytest.mark.parametrize(
     ("source", "error"),
     [
-        ("print('last words', end='', flush=True); os._exit(3)", "could not start: last words"),
+        ("print('last output', end='', flush=True); os._exit(3)", "could not start: last output"),
         ("os.kill(os.getpid(), signal.SIGKILL)", "could not start: its fork server was killed by SIGKILL"),
         (
             "os.write(3, b'nonsense'); signal.pause()",
@@ -109,7 +109,7 @@ def test_a_fork_server_may_close_its_output(daemon):
     start_with_preload(
         daemon, "os.write(1, b'bye'); null = os.open(os.devnull, 1); os.dup2(null, 1); os.dup2(null, 2)"
     )
-    assert daemon.run("builtins:print", "heard").output == "heard\n"
+    assert daemon.run("builtins:print", "printed").output == "printed\n"
     assert daemon.stop() == 0 and "fork server | bye" in daemon.log
 
 

@@ -248,8 +248,7 @@ class ForkServer:
         self._output.detach()
         if self._output_fd is not None:
             os.close(self._output_fd)
-        self._grace_timer.cancel()
-        del self._grace_timer  # The timer refers back to this object, and only the collector frees a cycle.
+        self._grace_timer.close()
 
 
 def _close_all(*fds: int) -> None:

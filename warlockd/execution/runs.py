@@ -69,6 +69,8 @@ class LiveRun:
         self._exit: messages.Exited | None = None
         self._false_starts = 0
         self._stop_reason: tuple[Status, str] | None = None
+        self._deferred_stop_reason: tuple[Status, str] | None = None
+        """Why the run was to be stopped when it seemed finished. This applies if its runner never exits."""
         self._stop_grace = GRACE
         self._grace_timer = Timer(loop, self._on_grace_over)
         self._timeout_timer = Timer(loop, self._on_timeout)
@@ -105,6 +107,7 @@ class LiveRun:
 
     def _end_early(self, event: Event, status: Status, reason: str) -> None:
         if self._has_finished():
+            self._deferred_stop_reason = self._deferred_stop_reason or (status, reason)
             self._move(Event.FOUND_FINISHED)
         else:
             self._stop_reason = self._stop_reason or (status, reason)
@@ -191,6 +194,8 @@ class LiveRun:
 
     def _kill(self) -> None:
         assert self._runner
+        if not self._runner.process.has_exited():
+            self._stop_reason = self._stop_reason or self._deferred_stop_reason
         self._runner.kill()
         self._await_fork_server()
 
@@ -228,12 +233,13 @@ class LiveRun:
 
     def _report(self) -> None:
         observer, outcome = self._observer, self._build_outcome()
-        observer.output.close()
-        self._timeout_timer.cancel()
         # The timers, the channel and the observer all refer back to this run. Those cycles would keep
         # megabytes of job and result until the collector ran, and an idle daemon never runs it.
+        observer.output.close()
+        self._timeout_timer.close()
+        self._grace_timer.close()
         self._channel = None
-        del self._timeout_timer, self._grace_timer, self._observer, self.spec, self.fork_server
+        del self._observer, self.spec, self.fork_server
         observer.ended(outcome)
 
     def _build_outcome(self) -> Outcome:

@@ -40,11 +40,11 @@ def test_a_bad_call_raises_in_the_task(shared, call, error):
 
 
 def test_threads_and_forked_children_do_not_garble_each_other(shared):
-    with shared.client.subscribe("sung") as events:
-        task_id = shared.client.exec("jobs_runs:chorus", [3])
-        heard = Counter((event.data[0], len(event.data), event.task_id) for event in islice(events, 12))
-    assert heard == {(voice, 300_000, task_id): 3 for voice in "abcd"}
-    assert shared.client.wait(task_id, 30).result == "sung"
+    with shared.client.subscribe("sent") as events:
+        task_id = shared.client.exec("jobs_runs:trigger_from_all", [3])
+        received = Counter((event.data[0], len(event.data), event.task_id) for event in islice(events, 12))
+    assert received == {(letter, 300_000, task_id): 3 for letter in "abcd"}
+    assert shared.client.wait(task_id, 30).result == "sent"
 
 
 def test_a_writer_that_was_cut_off_does_not_cost_the_result(shared):

@@ -14,14 +14,14 @@ def app(tmp_path):
     return {"path": str(APP), "env": {"FAILURES": str(tmp_path / "failures"), "GATE": str(tmp_path / "gate")}}
 
 
-def heard(daemon, count):
-    """All that the handler has heard, once it has been called that often and the daemon has stopped."""
+def failures_handled(daemon, count):
+    """All that the handler has been given, once it has been called that often and the daemon has stopped."""
     daemon.wait_for_log("Error handler .* complete", count)
     daemon.stop()
     return [json.loads(line) for line in (daemon.folder / "failures").read_text().splitlines()]
 
 
-def test_it_hears_once_of_each_failed_execution(daemon, app):
+def test_it_is_called_once_for_each_failed_execution(daemon, app):
     daemon.start(at=NOON, app=app, task={"error_handler": RECORD, "retry": 0})
     daemon.run("jobs:fail_until", 2, retries=1)
     cancelled, _ = hanging(daemon)
@@ -31,7 +31,7 @@ def test_it_hears_once_of_each_failed_execution(daemon, app):
     daemon.wait_for_log("Error handler .* complete")
     slow, _ = hanging(daemon, timeout=100)
     daemon.advance(100)
-    first, second = heard(daemon, 2)
+    first, second = failures_handled(daemon, 2)
     assert first == {
         "id": failed.id,
         "tag": "sums",
@@ -50,7 +50,9 @@ def test_it_hears_once_of_each_failed_execution(daemon, app):
 def test_a_command_gets_json_on_its_input(daemon, app):
     daemon.start(app=app, task={"error_handler": {"command": 'cat >> "$FAILURES"'}})
     task = daemon.run("jobs:fail", "é" * 50_000)
-    assert [(failure["id"], failure["error"]) for failure in heard(daemon, 1)] == [(task.id, task.error)]
+    assert [(failure["id"], failure["error"]) for failure in failures_handled(daemon, 1)] == [
+        (task.id, task.error)
+    ]
 
 
 def test_an_apps_own_handler_comes_before_the_main_files(daemon, app):
@@ -60,7 +62,7 @@ def test_an_apps_own_handler_comes_before_the_main_files(daemon, app):
     for name in ("own", "without"):
         with Client(daemon.socket, app=name) as client:
             daemon.run("jobs:fail", tag=name, client=client)
-    assert {failure["tag"]: failure["app"] for failure in heard(daemon, 2)} == {
+    assert {failure["tag"]: failure["app"] for failure in failures_handled(daemon, 2)} == {
         "own": "own",
         "without": "main",
     }
@@ -95,10 +97,12 @@ def test_its_own_failure_is_only_logged(daemon, app):
 
 
 @pytest.mark.parametrize("end", ["stop", "kill"])
-def test_it_hears_of_an_interruption_at_the_next_start(daemon, app, end):
+def test_it_is_called_for_an_interruption_at_the_next_start(daemon, app, end):
     daemon.start(app=app, process={"exit_wait": 0}, task={"error_handler": RECORD})
     task_id, _ = hanging(daemon)
     getattr(daemon, end)()
     assert "Error handler" not in daemon.log
     daemon.start()
-    assert [(failure["id"], failure["status"]) for failure in heard(daemon, 1)] == [(task_id, "interrupted")]
+    assert [(failure["id"], failure["status"]) for failure in failures_handled(daemon, 1)] == [
+        (task_id, "interrupted")
+    ]

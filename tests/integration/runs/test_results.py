@@ -126,7 +126,7 @@ def test_a_garbled_report_is_read_or_refused(decoder):
     assert 0 < refused < 3000
 
 
-def test_a_runner_that_babbles_harms_nothing(running):
+def test_a_runner_that_sends_garbage_harms_nothing(running):
     lines = [line.decode("latin-1") for line in garbled_reports(2, 2000)]
-    assert running.run("jobs_runs:babble", lines).result == "babbled"
+    assert running.run("jobs_runs:write_to_channel", lines).result == "written"
     assert running.run("jobs:add", 1, 2).result == 3

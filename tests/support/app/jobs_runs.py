@@ -71,24 +71,24 @@ def pool(method):
         return workers.map(square, [1, 2, 3])
 
 
-def chorus(count):
+def trigger_from_all(count):
     """Threads and forked children all trigger events that are larger than the channel's buffer."""
     import threading
 
-    def sing(voice):
+    def send(letter):
         for _ in range(count):
-            warlockd.current().trigger("sung", voice * 300_000)
+            warlockd.current().trigger("sent", letter * 300_000)
 
-    threads = [threading.Thread(target=sing, args=voice) for voice in "ab"]
+    threads = [threading.Thread(target=send, args=letter) for letter in "ab"]
     for thread in threads:
         thread.start()
-    for voice in "cd":
+    for letter in "cd":
         if not os.fork():
-            sing(voice)
+            send(letter)
             os._exit(0)
     os.wait()
     os.wait()
-    return "sung"
+    return "sent"
 
 
 def descriptors():
@@ -110,6 +110,16 @@ def family(then):
         jobs.hang()
 
 
+def end_at(gate, ending, size=0):
+    """Waits for the file, and then returns `size` characters, raises or exits."""
+    jobs.wait_for_file(gate)
+    if ending == "raise":
+        raise ValueError("x" * size)
+    if ending == "exit":
+        os._exit(0)
+    return "x" * size
+
+
 def spin_in_c():
     for number in (signal.SIGTERM, signal.SIGALRM, signal.SIGINT):
         signal.signal(number, signal.SIG_IGN)
@@ -123,7 +133,7 @@ def tidy_up_on_term():
 
 
 def end_as(how):
-    """An exit status, a signal's number below zero, or None to hang."""
+    """`how` is an exit status, a signal's number below zero, or None to hang."""
     if how is None:
         signal.pause()
     if how < 0:
@@ -137,11 +147,11 @@ def flood(megabytes):
         os.write(2, b"e" * 2**20)
 
 
-def babble(lines):
+def write_to_channel(lines):
     """Writes on the channel to the daemon, as a broken library might."""
     for line in lines:
         warlockd.current()._send(line.encode("latin-1") + b"\n")
-    return "babbled"
+    return "written"
 
 
 def record_failure(failure):

@@ -76,13 +76,13 @@ def test_a_journal_that_went_away_is_found_again(journal):
     sink = JournalSink(address)
     journal.close()
     os.unlink(address)
-    sink.add(0, Level.INFO, ["unheard"], {})
+    sink.add(0, Level.INFO, ["lost"], {})
     sink.flush()
     assert sink.held == 0
     with listen(address) as successor:
-        sink.add(0, Level.INFO, ["heard"], {})
+        sink.add(0, Level.INFO, ["received"], {})
         sink.flush()
-        assert receive(successor)["MESSAGE"] == "heard"
+        assert receive(successor)["MESSAGE"] == "received"
 
 
 def test_a_stream_gets_time_and_level_and_a_full_pipe_loses_nothing():
