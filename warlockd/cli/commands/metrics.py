@@ -9,7 +9,6 @@ from warlockd.cli.options import json_option
 from warlockd.cli.render import terminal
 from warlockd.cli.target import Target, target_options
 from warlockd.errors import Unavailable, WarlockdError
-from warlockd.reports import metrics as report
 
 
 @click.command()
@@ -27,24 +26,25 @@ def metrics(target: Target, output: str | None, as_json: bool) -> None:
     Example:
       warlockd metrics -o /var/lib/prometheus/node-exporter/warlockd.prom
     """
+    from warlockd.reports import metrics as report
+
     if output and as_json:
         raise click.UsageError("--output writes Prometheus text, so it does not go with --json")
-    client = target.connect()
+
+    def publish(families: list[report.Family]) -> None:
+        if as_json:
+            terminal.print_json_list(report.as_json(families))
+        elif output:
+            _replace_file(output, report.as_text(families))
+        else:
+            terminal.print_output(report.as_text(families))
+
     try:
-        families = report.collect(client)
+        families = report.collect(target.connect())
     except Unavailable:
-        _publish([report.up(False)], output, as_json)
+        publish([report.up(False)])
         raise
-    _publish(families, output, as_json)
-
-
-def _publish(families: list[report.Family], output: str | None, as_json: bool) -> None:
-    if as_json:
-        terminal.print_json_list(report.as_json(families))
-    elif output:
-        _replace_file(output, report.as_text(families))
-    else:
-        terminal.print_output(report.as_text(families))
+    publish(families)
 
 
 def _replace_file(path: str, text: str) -> None:

@@ -7,7 +7,6 @@ from warlockd.cli.render import terminal
 from warlockd.cli.target import Target, target_options
 from warlockd.reports.clock import Clock
 from warlockd.reports.lookup import fetch_schedules, fetch_status
-from warlockd.reports.status import failing_schedules, is_failing
 
 
 @click.command()
@@ -21,6 +20,7 @@ def status(target: Target, as_json: bool) -> None:
       warlockd status
     """
     from warlockd.cli.render.status import print_status
+    from warlockd.reports.status import failing_schedules
 
     client = target.connect()
     report = fetch_status(client)
@@ -46,6 +46,7 @@ def schedules(target: Target, app: str | None, failing: bool, as_json: bool) -> 
       warlockd schedules --failing
     """
     from warlockd.cli.render.status import print_schedules
+    from warlockd.reports.status import is_failing
 
     client = target.connect()
     found = [

@@ -8,7 +8,6 @@ import click
 from warlockd.cli.options import json_option
 from warlockd.cli.render import terminal
 from warlockd.cli.target import Target, target_options
-from warlockd.reports.status import take_snapshot
 
 
 @click.command()
@@ -26,6 +25,7 @@ def top(target: Target, once: bool, as_json: bool) -> None:
     """
     from warlockd.cli.live import watch
     from warlockd.cli.render.top import draw
+    from warlockd.reports.status import take_snapshot
 
     client = target.connect()
     snapshot = take_snapshot(client)
