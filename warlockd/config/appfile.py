@@ -62,12 +62,13 @@ def write_app_file(crontab: Crontab, source: str) -> str:
 
 
 def _tag(job: Job) -> str:
-    """A name to know it by, and a digest of the job itself, so that no other line can change it."""
+    """The job's program and a digest of the job, so that editing another line never changes the tag."""
     digest = xxhash.xxh32_hexdigest(json.dumps([job.when, job.user, job.command, job.stdin]).encode())
     return f"{_program(job.command)}-{digest[:6]}"
 
 
 def _program(command: str) -> str:
+    """The name of the program that does the work, past any wrappers and preliminary commands."""
     for step in re.split(r"[;&|(){}]+", re.sub(r"\[ .*? \]|[<>]+&? ?\S+", "", command)):
         names = [os.path.basename(word) for word in step.split() if not re.match(r"[-!0-9]|\w+=", word)]
         names = [name for name in names if name not in _WRAPPERS]

@@ -46,15 +46,17 @@ _OF_AN_APP = {
 
 
 def hold_back(old: Config, new: Config) -> tuple[Config, list[str]]:
-    """What a running daemon can take of `new`, and the settings that must wait for a restart."""
+    """`new` with the old values of the settings that need a restart, and the names of those that differ."""
     waiting = _differing(old, new, _FIXED_AT_START)
     if new.history_file == old.history_file.replace(old.runtime_path, new.runtime_path, 1):
-        waiting = [name for name in waiting if name != "task.catchup.file"]  # It only follows its folder.
+        waiting = [
+            name for name in waiting if name != "task.catchup.file"
+        ]  # The file only moved with its folder.
     return replace(new, **{field: getattr(old, field) for field in _FIXED_AT_START}), waiting
 
 
 def describe_changes(old: Config, new: Config) -> list[str]:
-    """Names only, since a value may be a secret. Schedules are the scheduler's to describe."""
+    """Names the changed settings, but no value, since it may be a secret. Schedules are left out."""
     changes = [f"now reading {new.file}"] if old.file != new.file else []
     if settings := _differing(old, new, _OF_THE_DAEMON):
         changes.append(f"changed {', '.join(settings)}")

@@ -1,4 +1,4 @@
-"""Reads a crontab as cron does: its jobs, and a note for all that warlockd would do differently."""
+"""Reads a crontab as cron does: its jobs, and a note wherever warlockd would behave differently."""
 
 import os
 import pwd
@@ -34,21 +34,27 @@ _CRON_ONLY = {
 
 
 class Note(NamedTuple):
+    """A remark on one line, for the person who imports the crontab."""
+
     line: int
     text: str
     left_out: str | None = None
-    """The line itself, where no part of it carries over."""
+    """The text of the line, if no part of it could be imported."""
 
     def __str__(self) -> str:
         return printable(f"line {self.line}: {self.text}")
 
 
 class Comment(NamedTuple):
+    """A comment line, which is copied into the app file."""
+
     line: int
     text: str
 
 
 class Job(NamedTuple):
+    """One job line, with the time zone and the variables that were in force there."""
+
     line: int
     when: str
     timezone: str
@@ -56,13 +62,15 @@ class Job(NamedTuple):
     command: str
     stdin: str
     env: dict[str, str]
-    """All that cron gave it. HOME is missing where the user is unknown here."""
+    """Every variable that cron would give the job. HOME is missing if this host has no such user."""
 
 
 @dataclass
 class Crontab:
+    """All that one crontab holds."""
+
     owner: str | None
-    """None in a system crontab, where each job names its user."""
+    """The user whose crontab it is. None for a system crontab, where each job names its user."""
     timezone: str
     jobs: list[Job] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
@@ -70,7 +78,7 @@ class Crontab:
 
 
 def parse_crontab(content: bytes, owner: str | None, timezone: str) -> Crontab:
-    """Never raises: a line that cannot be read becomes a note."""
+    """Parses a crontab. It never raises: a line that cannot be read becomes a note."""
     crontab = Crontab(owner, timezone)
     variables: dict[str, str] = {}
     for number, raw in enumerate(re.split(r"\r?\n|\r", content.decode("utf-8-sig", "surrogateescape")), 1):

@@ -1,4 +1,8 @@
-"""One config file, from its bytes to its settings and schedules in the chosen environment."""
+"""One config file, from its bytes to its settings and schedules in the chosen environment.
+
+A file is a top level and any number of environments, here called layers. The chosen environment is laid over
+the top level. The other layers are checked too, so that a mistake shows before it is deployed.
+"""
 
 import pwd
 from collections.abc import Callable, Container, Iterator
@@ -26,15 +30,17 @@ class Context(NamedTuple):
     """Everything outside a file that bears on its meaning."""
 
     environment: str | None
-    """None lets the file choose."""
+    """The chosen environment. None lets a file that has only one choose it."""
     fallback_environment: str
     uid: int
-    """The daemon's."""
+    """The daemon's uid, which decides whom a schedule may run as."""
     inherited: Settings = Settings()
 
 
 @dataclass
 class Document:
+    """What one file says in the chosen environment, and what is wrong with it."""
+
     path: str | None
     content: bytes
     context: Context
@@ -43,13 +49,13 @@ class Document:
     schedules: tuple[Entry, ...] = ()
     origins: tuple[str, ...] = ()
     usable: bool = True
-    """False where more is wrong than single schedules."""
+    """False if the syntax or a setting is wrong. Bad schedules alone leave a file usable."""
     problems: list[Problem] = field(default_factory=list)
     warnings: list[Problem] = field(default_factory=list)
 
     @cached_property
     def slashed_tags(self) -> frozenset[str]:
-        """In the main file, these read like the name of an app's schedule."""
+        """The tags with a slash. In the main file, one can clash with the name of an app's schedule."""
         return frozenset(entry.tag for entry in self.schedules if entry.tag and "/" in entry.tag)
 
     def leave_out(self, names: Container[str], rival: "Document") -> None:
@@ -75,13 +81,13 @@ class _Layer(NamedTuple):
 
 
 def inheritance(main: Settings) -> Settings:
-    """What an app in conf.d starts from."""
+    """The settings that an app in conf.d inherits from the main file."""
     shared = _per_app(main)
     return replace(shared, app=Application(), task=replace(shared.task, error_handler=None))
 
 
 def _per_app(table: SomeTable) -> SomeTable:
-    """Without the daemon's own settings, so that a change to those makes no app's file be read again."""
+    """Drops the daemon's own settings, so that changing one does not make every app be read again."""
     values = {}
     for name, member in declared(type(table)).items():
         if not isinstance(member, Setting):
@@ -92,11 +98,13 @@ def _per_app(table: SomeTable) -> SomeTable:
 
 
 def read_document(app: str, path: str, content: bytes, context: Context) -> Document:
-    """Never raises: what is wrong is in the result's `problems`."""
+    """Reads one file. It never raises: whatever is wrong is in the result's `problems`."""
     return _DocumentReader(app, path, content, context).read()
 
 
 class _DocumentReader(Reader):
+    """Fills in one `Document`, and turns the errors that it notes into the document's problems."""
+
     def __init__(self, app: str, path: str, content: bytes, context: Context) -> None:
         super().__init__(is_main=app == MAIN_APP)
         self.app = app
@@ -104,11 +112,12 @@ class _DocumentReader(Reader):
         self.context = context
         environment = context.environment or context.fallback_environment
         self.document = Document(path, content, context, environment, context.inherited)
-        # Schedules that say the same share one object, for as long as this file is being read.
+        # Schedules with equal values share one object, which saves time and memory in a large file.
         self.parse_when = cache(parse_when)
         self.policy = cache(CatchupPolicy)
         self.user_problem = cache(_user_problem)
         self.opts_in: str | None = None
+        """The path of the first setting that asks for catch-up."""
 
     def read(self) -> Document:
         document = self.document
@@ -199,7 +208,7 @@ class _DocumentReader(Reader):
     def _read_schedules(
         self, layer: _Layer, settings: Settings, wanted: bool, *, applies: bool
     ) -> Iterator[tuple[str, Schedule, Entry]]:
-        """The good ones. The others are reported."""
+        """Yields the layer's good schedules, and reports the others."""
         for index, given in enumerate(layer.schedules):
             path = f"{layer.prefix}schedule[{index}]"
             if not isinstance(given, dict):
@@ -300,7 +309,7 @@ def _user_problem(user: str, daemon_uid: int) -> str | None:
 
 
 def _is_identifiable(given: dict[str, object], values: Values) -> bool:
-    """Whether a bad schedule surely has the identity that it will have once it is mended."""
+    """Whether a bad schedule surely has the identity that it will have once it is corrected."""
     if "tag" in values:
         return True
     refused = [key for key, value in given.items() if key not in values and value is not None]

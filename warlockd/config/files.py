@@ -1,4 +1,4 @@
-"""The config on disk: reading it, listing conf.d, and knowing who could change it and how."""
+"""The config on disk: reading its files, following their links, and checking who can change them."""
 
 import errno
 import os
@@ -14,11 +14,13 @@ _MAX_LINKS = 40
 
 
 class Unreadable(NamedTuple):
+    """Stands for the content of a file or folder that could not be read."""
+
     cause: str
 
 
 def working_directory() -> str:
-    """As the shell spells it, so that a daemon started in a `current` link follows that link."""
+    """The working directory as the shell spells it, so a daemon started in a `current` link follows it."""
     spelt = os.environ.get("PWD", "")
     try:
         if os.path.isabs(spelt) and spelt == os.path.normpath(spelt) and os.path.samefile(spelt, "."):
@@ -32,7 +34,7 @@ def working_directory() -> str:
 
 
 def locate(folder: str, path: str) -> str:
-    """The absolute path of the file that the kernel would open, with every link kept that can be."""
+    """The absolute path of the file that the kernel would open. Only links before a `..` are resolved."""
     above, parent, rest = os.path.join(folder, path).rpartition("/../")
     return os.path.normpath(os.path.join(os.path.realpath(above + parent), rest) if parent else rest)
 
@@ -75,7 +77,7 @@ def read(path: str, *, root_only: bool) -> bytes | Unreadable:
 
 
 def size_of(path: str) -> int:
-    """0 for a file that cannot be reached."""
+    """The size of a file, or 0 if it cannot be reached."""
     try:
         return os.stat(path).st_size
     except OSError:
@@ -86,7 +88,7 @@ def list_folder(folder: str) -> list[str] | Unreadable:
     try:
         return sorted(name for name in os.listdir(folder) if not name.startswith(HIDDEN))
     except FileNotFoundError as error:
-        # With a broken link, or no folder above, a deployment is under way: nobody deleted the apps.
+        # A broken link or a missing parent means that a deployment is under way, so the apps must stay.
         is_deleted = os.path.isdir(os.path.dirname(folder)) and not os.path.islink(folder)
         return [] if is_deleted else _unreadable(error)
     except OSError as error:
@@ -94,6 +96,7 @@ def list_folder(folder: str) -> list[str] | Unreadable:
 
 
 def existing_part(path: str) -> str:
+    """`path` itself, or the nearest folder above it that exists."""
     return path if os.path.lexists(path) else existing_part(os.path.dirname(path))
 
 

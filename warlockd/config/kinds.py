@@ -15,9 +15,11 @@ Schema = Mapping[str, object]
 
 
 class Kind(NamedTuple):
+    """A kind of single value, such as a duration or a path."""
+
     name: str
     parse: Callable[[Any], object]
-    """Raises ValueError with the cause and the cure."""
+    """Returns the checked value, or raises ValueError with the cause and the cure."""
     schema: Schema
     secret: bool = False
     """Whether messages must leave the value out."""
@@ -122,7 +124,7 @@ def _callable(value: object) -> model.Action:
 
 
 def _when(value: object) -> str | float:
-    """Only the type is checked here, since the meaning depends on the time zone."""
+    """Checks only the type of a `when`, since its meaning depends on the time zone."""
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat()
     if isinstance(value, bool) or not isinstance(value, str | int | float):

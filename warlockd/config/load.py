@@ -1,4 +1,9 @@
-"""Finds the config files and keeps the last good version of each."""
+"""Finds the config files and keeps the last good version of each.
+
+Each file is read into a `Document` of its own, so a mistake in one file never holds back the others. At start
+a file is used as far as it is good. On a reload it is used only if it has no problem at all, because leaving
+out a schedule that was running would be worse than keeping its old form.
+"""
 
 import os
 from collections.abc import Iterator
@@ -29,8 +34,8 @@ def load_config(
 ) -> Config:
     """Raises ConfigError if the main file cannot be used. Lesser problems are in the result.
 
-    `or_system` is for commands that only look: they fall back on the service's file, and read that
-    file as the service would. Naming one of the service's apps means the service too.
+    `or_system` is for commands that change nothing. They fall back on the service's file, and read it as the
+    service would. They also read the service's whole config when `file` is one of its files.
     """
     if or_system and not system:
         if file is None:
@@ -52,16 +57,18 @@ def is_app_file(name: str) -> bool:
 
 
 class _Survey(NamedTuple):
-    """What was on disk at one moment."""
+    """The config's files and their contents at one moment."""
 
     main: str | None
     contents: dict[str, bytes | Unreadable]
     apps: dict[str, list[str]]
     """The files in conf.d, by the app that they name."""
     strays: list[str]
+    """Files in conf.d that look like config, but have an ending that is not read."""
     folder_problem: Problem | None
 
     def digest(self) -> object:
+        """A small value that is equal for equal surveys."""
         return self._replace(
             contents={
                 path: xxhash.xxh128_digest(content) if isinstance(content, bytes) else content
@@ -71,6 +78,8 @@ class _Survey(NamedTuple):
 
 
 class ConfigSource:
+    """A daemon's config files, with the version of each that is in force."""
+
     def __init__(
         self,
         file: str | None,
@@ -94,12 +103,12 @@ class ConfigSource:
         self._seen: object = None
 
     def load(self) -> Config:
-        """The config to start with: all that is good in it. Raises ConfigError if the main file is not."""
+        """The config to start with, less its bad parts. Raises ConfigError if the main file is unusable."""
         self._applied = {}
         return self._apply(starting=True)
 
     def reload(self) -> Config:
-        """The config with each file's changes, or with its last good version if it has any error."""
+        """The config as the files are now. A file with any error stays at its last good version."""
         return self._apply(starting=False)
 
     def preview(self) -> Config:
@@ -214,7 +223,7 @@ class ConfigSource:
             else:
                 problems += self._update(name, paths[0], survey.contents[paths[0]], context, starting)
         for name, document in self._applied.items():
-            # A file that stays at its last good version still follows the main file.
+            # A file that stays at its last good version still inherits the main file's new settings.
             if name != MAIN_APP and document.path and document.context != context:
                 again = self._read(name, document.path, document.content, context)
                 if again.usable and len(again.problems) <= len(document.problems):
@@ -224,11 +233,11 @@ class ConfigSource:
     def _update(
         self, name: str, path: str, content: bytes | Unreadable, context: Context, starting: bool
     ) -> list[Problem]:
-        """Applies one file if it may be, and returns what is wrong with it."""
+        """Takes a file's new version if it is good enough, and returns the file's problems."""
         if isinstance(content, Unreadable):
             return [Problem(path, printable(content.cause), name)]
         last = self._applied.get(name)
-        # A file with problems is read again, since the cure may lie outside it: a new user, say.
+        # A file with problems is read again, since the cure may lie outside it, such as a new user.
         if last and not last.problems and (last.path, last.content, last.context) == (path, content, context):
             return []
         if is_blank(content) and not (starting and name == MAIN_APP):
@@ -244,7 +253,10 @@ class ConfigSource:
         return document.problems
 
     def _read(self, name: str, path: str, content: bytes, context: Context) -> Document:
-        """A main-file tag `shop/x` and the app shop's tag `x` are one name. The file that had it keeps it."""
+        """Reads a file, and leaves out the schedules whose names another file has already.
+
+        The main file's tag `shop/x` and the app shop's tag `x` give the same name.
+        """
         document = read_document(name, path, content, context)
         if name == MAIN_APP:
             for app in {tag.partition("/")[0] for tag in document.slashed_tags} - {MAIN_APP}:

@@ -13,11 +13,13 @@ from warlockd.config.syntax import REPEATED
 from warlockd.model import printable
 
 Values = dict[str, Any]
-"""The settings that one table gave, parsed."""
+"""The parsed values of the settings that one table gave."""
 SomeTable = TypeVar("SomeTable", bound=Table)
 
 
 class Reader:
+    """Parses tables of settings. It collects errors in `errors`, so one pass reports them all."""
+
     def __init__(self, *, is_main: bool) -> None:
         self.is_main = is_main
         self.errors: list[str] = []
@@ -40,7 +42,7 @@ class Reader:
                 self.refuse_value(prefix + key, value, None)
                 continue
             name = key if key in members else self._find_alias(table, key, given, prefix)
-            # A null is as good as no setting, except as an argument.
+            # A null means that the setting is left out, except in `args`, where it is the argument.
             if name is None or (value is None and name != "args"):
                 continue
             member = members[name]

@@ -1,4 +1,4 @@
-"""Fills in what the files leave to circumstance: the service's defaults, the host's, and absolute paths."""
+"""Builds a `Config` from documents, with absolute paths and the defaults that depend on the host."""
 
 import grp
 import os
@@ -70,7 +70,8 @@ def find_obstacles(config: Config) -> list[Problem]:
         "socket.path": files.find_obstacle(config.socket_path, makes_folders=True),
         "log.file": config.log_file and files.find_obstacle(config.log_file, makes_folders=False),
     }
-    if not os.path.isdir(config.runtime_path):  # One that cannot be written still lets schedules run.
+    # An existing runtime folder is never an obstacle: schedules run even if it cannot be written.
+    if not os.path.isdir(config.runtime_path):
         causes["app.runtime_path"] = files.find_obstacle(
             f"{config.runtime_path}/tasks.db", makes_folders=True
         )
@@ -137,13 +138,13 @@ def _absolute(folder: str, path: str) -> str:
 
 
 def _missing_accounts(documents: Mapping[str, Document], system: bool) -> Iterator[Problem]:
-    """These are only warnings, since an account may be made after the daemon has started."""
+    """Missing accounts are only warnings, since one may be created after the daemon has started."""
     file, socket = documents[MAIN_APP].path or "", documents[MAIN_APP].settings.socket
     missing = [("user", name) for name in socket.allow_users if not exists(pwd.getpwnam, name)]
     missing += [("group", name) for name in socket.allow_groups or () if not exists(grp.getgrnam, name)]
     for noun, name in missing:
         if name.isdecimal():
-            continue  # A uid or gid is let in with or without an account.
+            continue  # A numeric uid or gid is admitted with or without an account.
         cause = f"no such {noun} yet: create it, or correct the name"
         yield Problem(file, printable(f"socket.allow_{noun}s: {show(name)}: {cause}"))
     if system and not exists(pwd.getpwnam, SERVICE_ACCOUNT):

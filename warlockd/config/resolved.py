@@ -1,4 +1,4 @@
-"""The configuration as the daemon uses it: merged, checked, with absolute paths and no gaps."""
+"""The configuration as the daemon uses it: merged and checked, with absolute paths and defaults."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -16,18 +16,20 @@ class Problem:
     """The setting's path, its value and the cure."""
     app: str = MAIN_APP
     key: str | None = None
-    """The history key of the schedule that was left out. None: any of the app's may be missing."""
+    """The history key of the schedule that was left out, or None if any of the app's may be missing."""
 
     def __str__(self) -> str:
         return f"{self.file}: {self.message}"
 
     def view(self) -> dict[str, str | None]:
-        """As clients see it."""
+        """The problem as clients see it."""
         return {"app": self.app, "key": self.key, "text": str(self)}
 
 
 @dataclass(frozen=True)
 class RetryPolicy:
+    """How often a failed run is tried again, and after what delays."""
+
     retries: int
     delay: float
     backoff: float
@@ -35,14 +37,16 @@ class RetryPolicy:
 
 @dataclass(frozen=True)
 class App:
+    """One file's schedules, and the interpreter, folder, user and limits that its runs get."""
+
     name: str
     file: str | None
     path: str
-    """Symbolic links are kept, so that repointing one reaches the next run."""
+    """The runs' working directory. Links are not resolved, so repointing one affects the next run."""
     path_is_set: bool
     python: str
     user: str | None
-    """None is the daemon's own."""
+    """None means the daemon's own user."""
     env: Mapping[str, str]
     env_file: str | None
     bootstrap: Action | None
@@ -52,7 +56,7 @@ class App:
     nice: int
     retry: RetryPolicy
     error_handler: Action | None
-    """Its own only: the main file's is not copied here."""
+    """The app's own handler. The main file's is not copied here."""
     schedules: tuple[Entry, ...]
     origins: tuple[str, ...] = field(default=(), compare=False)
     """Where each schedule's action is written, such as `schedule[2].action`."""
@@ -60,6 +64,8 @@ class App:
 
 @dataclass(frozen=True)
 class Config:
+    """The daemon's own settings and its apps. A reload replaces it as a whole."""
+
     file: str | None
     system: bool
     environment: str
@@ -80,18 +86,18 @@ class Config:
     stagger: float
     history_file: str
     apps: Mapping[str, App]
-    """By name. The main file's is always there."""
+    """The apps by name. The main file's app is always among them."""
     problems: tuple[Problem, ...]
     """What was left out, or not applied, and why."""
     warnings: tuple[Problem, ...]
-    """What the rules set aside without it being an error, such as a second schedule with one tag."""
+    """What was ignored without being an error, such as a second schedule with the same tag."""
 
     @property
     def main(self) -> App:
         return self.apps[MAIN_APP]
 
     def settings_of(self, app: str) -> App:
-        """Whose timeout, retries and limits apply. A caller's own context has the main file's."""
+        """The app whose timeout, retries and limits apply. A task without an app gets the main file's."""
         return self.apps.get(app) or self.main
 
     @property

@@ -14,12 +14,14 @@ EMPTY: dict[str, Any] = {}
 
 
 class Setting(NamedTuple):
+    """The declaration of one setting. It annotates a field of a `Table`."""
+
     kind: kinds.Kind | kinds.MapKind
     prose: str
     default: str | None = None
-    """In words, where the default depends on how the daemon runs or on another setting."""
+    """The default in words, where it depends on how the daemon runs or on another setting."""
     main_only: bool = False
-    """It concerns the whole daemon, so no file in conf.d may set it."""
+    """Whether the setting concerns the whole daemon, so that no file in conf.d may set it."""
     alias: str | None = None
 
 
@@ -29,6 +31,7 @@ class Table(msgspec.Struct, frozen=True):
 
 @cache
 def declared(table: type[Table]) -> dict[str, Setting | type[Table]]:
+    """The settings and the inner tables of a table, by name."""
     hints = get_type_hints(table, include_extras=True)
     return {name: (get_args(hints[name]) or [hints[name]])[-1] for name in table.__struct_fields__}
 

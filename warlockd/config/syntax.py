@@ -10,7 +10,7 @@ REPEATED = object()
 
 
 def parse_document(path: str, content: bytes) -> dict[str, object]:
-    """Raises ValueError with the place and the cause. It quotes no line, since one may hold a secret."""
+    """Raises ValueError with the place and the cause. No line is quoted, since it may hold a secret."""
     text = decode(content)
     name = path.lower()
     is_json = name.endswith(".json") or (not name.endswith(".toml") and text.lstrip().startswith("{"))
@@ -77,7 +77,7 @@ def _parse_toml(text: str) -> dict[str, object]:
     import tomllib
 
     try:
-        # With a last newline, an error on the last line has a line number too.
+        # Without a last newline, tomllib gives no line number for an error on the last line.
         return tomllib.loads(text + "\n")
     except tomllib.TOMLDecodeError as error:
         raise ValueError(printable(f"not valid TOML: {error}{_toml_cure(str(error), text)}")) from None

@@ -23,7 +23,8 @@ def run(
     pidfile: str | None = None,
     clock: Clock | None = None,
 ) -> None:
-    gc.disable()  # Nearly all that start-up makes is there to stay.
+    """Serves until the daemon stops. For a restart, it then replaces this process with a new daemon."""
+    gc.disable()  # Nearly every object that start-up makes lives on, so collecting would be wasted.
     _open_standard_streams()
     folder = working_directory()
     source = ConfigSource(config_file, environment, system=system, cwd=folder)
@@ -52,7 +53,7 @@ def run(
 
 
 def _open_standard_streams() -> None:
-    """One that is closed would lend its number to the next file opened, and the log might go there."""
+    """Opens any closed standard stream, or the next file would get its number, and the log with it."""
     for number, name in enumerate(("stdin", "stdout", "stderr")):
         if getattr(sys, name) is None:
             os.dup2(os.open(os.devnull, os.O_RDWR), number)
@@ -63,5 +64,5 @@ def _open_standard_streams() -> None:
 def _start_again(folder: str) -> None:
     restore_file_limit()
     with contextlib.suppress(OSError):
-        os.chdir(folder)  # It may be a `current` link that has been repointed since.
+        os.chdir(folder)  # The folder may be a `current` link that has been repointed since the start.
     os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])

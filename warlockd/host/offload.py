@@ -76,7 +76,7 @@ def _run_child(function: Callable[[], object], known: list[object]) -> Steps[io.
                     stream.seek(0)
                     return stream
         finally:
-            with contextlib.suppress(ChildProcessError):  # The daemon's SIGCHLD handler may have reaped it.
+            with contextlib.suppress(ChildProcessError):  # The daemon may have reaped the child already.
                 if not os.waitpid(pid, os.WNOHANG)[0]:
                     os.kill(pid, signal.SIGKILL)
                     os.waitpid(pid, 0)
