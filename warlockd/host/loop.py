@@ -26,6 +26,7 @@ Callback = Callable[[], object]
 
 _SECONDS_PER_PHASE = 0.01
 _HUNG_UP = select.EPOLLHUP | select.EPOLLERR
+_ALARM_PRECISION = 0.00002
 _SMALLEST_STEP = 0.25
 _LAG_BOUNDS = (0.001, 0.01, 0.05, 0.1, 0.5, 1.0, 10.0)
 
@@ -61,11 +62,13 @@ class Loop:
         self._wall_timers: dict[WallTimer, None] = {}
         self._tickets = itertools.count()
         self._alarm = Alarm()
+        self._alarm_time = -math.inf
+        """When the alarm rings, in real time."""
         self._step_alarm = StepAlarm()
         self._clock_offset = clock.wall() - clock.monotonic()
         self._signal_handlers: dict[int, Callback] = {}
         self._signal_pipe = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        self.watch(self._alarm.fd, lambda: None)  # The next turn sets the alarm again, which clears it.
+        self.watch(self._alarm.fd, self._on_alarm)
         self.watch(self._step_alarm.fd, self._step_alarm.rearm)
         self.watch(self._signal_pipe[0], self._handle_signals)
 
@@ -178,8 +181,15 @@ class Loop:
         delay = deadline - self.clock.monotonic()
         if delay <= 0:
             return False
-        self._alarm.set(delay)
+        # Setting the alarm is a system call, which most turns can do without.
+        alarm_time = time.monotonic() + delay
+        if not math.isclose(alarm_time, self._alarm_time, rel_tol=0, abs_tol=_ALARM_PRECISION):
+            self._alarm_time = alarm_time
+            self._alarm.set(delay)
         return True
+
+    def _on_alarm(self) -> None:
+        self._alarm_time = -math.inf  # The next turn then sets the alarm again, which also clears it.
 
     def _fire_timers(self, until: float) -> None:
         # A timer that is set in this phase waits for the next turn, so that descriptors come in between.

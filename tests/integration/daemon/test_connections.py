@@ -232,19 +232,19 @@ def test_a_long_line_is_decoded_while_others_are_served(bench):
 def test_an_answer_waits_for_the_flush_and_a_failed_sync_takes_it_back(bench):
     Gate(bench)
     earlier, waiter, idle, stepping = bench.connect(), bench.connect(), bench.connect(), bench.connect()
-    bench.actions["large"] = lambda: {"text": "x" * 4 * MIB}
+    bench.actions["large"] = lambda: {"output": "x" * 4 * MIB}
     earlier.send("large")
     waiter.send("wait")
     bench.turn(3)
     bench.loop.turn_enders.clear()
     stepping.send("gate")
-    bench.open[0].finish({"text": "x" * MIB})
+    bench.open[0].finish({"output": "x" * MIB})
     bench.turn(3)
     assert not waiter.has_answer() and not waiter.received
     bench.server.retract()
     bench.loop.turn_enders.append(bench.server.flush)
     assert waiter.answer() is None and stepping.answer() is None
-    assert len(earlier.answer()["text"]) == 4 * MIB and idle.send("ping").answer() == "pong"
+    assert len(earlier.answer()["output"]) == 4 * MIB and idle.send("ping").answer() == "pong"
 
 
 @pytest.fixture
@@ -268,7 +268,7 @@ def test_200_followers_share_their_output_and_their_result(bench, small_quota):
 
 def fill_with_answers(bench, count):
     made = []
-    bench.actions["large"] = lambda: made.append(1) or {"text": str(len(made)) * 3 * MIB}
+    bench.actions["large"] = lambda: made.append(1) or {"output": str(len(made)) * 3 * MIB}
     peers = [bench.connect().send("large") for _ in range(count)]
     bench.turn(50)
     return peers, made
@@ -278,7 +278,7 @@ def test_at_the_limit_requests_wait_until_answers_are_read(bench, small_quota):
     peers, made = fill_with_answers(bench, 6)
     assert len(made) == 2
     bench.turn_until(lambda: all([peer.has_answer() for peer in peers]))  # noqa: C419
-    assert sorted(peer.answer()["text"][0] for peer in peers) == list("123456")
+    assert sorted(peer.answer()["output"][0] for peer in peers) == list("123456")
 
 
 def test_only_a_client_that_has_stopped_reading_is_dropped(bench, small_quota):
@@ -301,7 +301,7 @@ def test_unread_answers_to_open_requests_have_a_ceiling(bench, small_quota):
     greedy, modest = bench.connect().send("wait"), bench.connect()
     bench.turn(3)
     for number in range(13):
-        bench.open[0].item({"text": chr(65 + number) * MIB})
+        bench.open[0].item({"output": chr(65 + number) * MIB})
     assert "over the limit of 12 MiB" in greedy.answer()["message"]
     assert greedy.answer() is None and modest.send("ping").answer() == "pong"
 

@@ -67,6 +67,7 @@ class Connection:
         self._line_length = 0
         self._pause = Timer(loop, self._adjust)
         self._interest: tuple[bool, bool] | None = None
+        self._has_news = False
         self._is_input_over = False
         self._is_closed = False
         self._last_line: bytes | None = None
@@ -101,6 +102,7 @@ class Connection:
 
     def flush(self, *, write: bool) -> None:
         """Lets this turn's answers leave. Without `write`, they wait for the socket's next event."""
+        self._has_news = False
         if self._last_line is not None:
             if self._socket:
                 send_last_line(self._socket, self._last_line)
@@ -136,8 +138,12 @@ class Connection:
     def _add(self, parts: list[Part]) -> None:
         if self._socket and self._last_line is None:
             self._outbox.add(parts)
-            self._on_news(self)
+            self._note_news()
             self._quota.enforce_ceiling()
+
+    def _note_news(self) -> None:
+        self._has_news = True
+        self._on_news(self)
 
     def _evict(self, error: WarlockdError) -> None:
         """Frees the buffers now. Hanging up waits, because the caller may be iterating over the streams."""
@@ -146,7 +152,7 @@ class Connection:
         self._inbox.clear()
         self._outbox.clear()
         self._quota.update(self._usage, self._line_length)
-        self._on_news(self)
+        self._note_news()
 
     def _read(self) -> None:
         if not self._socket or self._last_line is not None:
@@ -162,7 +168,12 @@ class Connection:
         self._is_input_over = not data
         self._inbox.data += data or b"\n"
         self._usage.stalled_since = math.inf
-        self._work(0)
+        try:
+            self._step()
+        finally:
+            # After a lone request, nothing has changed that this turn's `flush` will not deal with.
+            if self._steps or self._inbox.data or not self._has_news:
+                self._adjust()
 
     def _work(self, until: float) -> None:
         try:
@@ -193,7 +204,7 @@ class Connection:
             self._steps = None
             raise
         # If this turn's sync fails, the step's writes may be lost, so the client must not hear of success.
-        self._on_news(self)
+        self._note_news()
         if pause:
             self._pause.set(pause)
         return not pause

@@ -21,7 +21,9 @@ _CHUNK = 2**17
 _GAP = msgspec.Raw(b"\0")
 """Marks the place of a long value in an encoded answer. JSON text never holds a NUL byte."""
 _QUOTED_GAP = msgspec.Raw(b'"\0"')
-_SIZED = frozenset({str, msgspec.Raw})
+_SHAREABLE = frozenset({"data", "error", "kwargs", "output", "params", "result"})
+"""The fields whose values can be long. Looking at every field would slow a small answer by a tenth."""
+_TEXT_TYPES = (str, msgspec.Raw)
 _encode = msgspec.json.Encoder().encode
 
 
@@ -32,17 +34,23 @@ def error_line(ref: Ref, error: WarlockdError) -> bytes:
 
 def encode_answer(ref: Ref, kind: str, body: object) -> list[Part]:
     """The parts of one line. Only the body's own values can become parts: what is nested is encoded now."""
-    values: list[Part] = []
-    if isinstance(body, dict) and (
-        long := [key for key, value in body.items() if type(value) in _SIZED and len(value) >= _LONG]
-    ):
-        values = [body[key] if type(body[key]) is str else _bytes_of(body[key]) for key in long]
-        body = body | {key: _QUOTED_GAP if type(body[key]) is str else _GAP for key in long}
-    line = _encode({"v": VERSION, "ref": ref, kind: body}) + b"\n"
-    if not values:
-        return [line]
-    first, *others = line.split(b"\0")
-    return [first, *(part for pair in zip(values, others, strict=True) for part in pair)]
+    long = _long_values(body) if isinstance(body, dict) else None
+    if not long or not isinstance(body, dict):
+        return [_encode({"v": VERSION, "ref": ref, kind: body}) + b"\n"]
+    gaps = {key: _QUOTED_GAP if isinstance(value, str) else _GAP for key, value in long.items()}
+    first, *others = (_encode({"v": VERSION, "ref": ref, kind: body | gaps}) + b"\n").split(b"\0")
+    parts: list[Part] = [first]
+    for value, following in zip((long[key] for key in body if key in long), others, strict=True):
+        parts += value if isinstance(value, str) else _bytes_of(value), following
+    return parts
+
+
+def _long_values(body: dict[str, object]) -> dict[str, str | msgspec.Raw]:
+    long = {}
+    for key in _SHAREABLE:
+        if (value := body.get(key)) and isinstance(value, _TEXT_TYPES) and len(value) >= _LONG:
+            long[key] = value
+    return long
 
 
 def _bytes_of(raw: msgspec.Raw) -> bytes:
@@ -105,19 +113,14 @@ class Outbox:
 
     def peek(self) -> bytes:
         """The next bytes to send. They stay in the outbox until `consume`."""
-        if not self._chunk:
-            slices, room = [], _CHUNK
-            while self._parts and room:
-                part = self._parts[0]
-                piece = part[self._offset : self._offset + room]
-                slices.append(piece if isinstance(piece, bytes) else _encode(piece)[1:-1])
-                room -= len(piece)
-                self._offset += len(piece)
-                if self._offset == len(part):
-                    self._pool.release(self._parts.popleft())
-                    self._offset = 0
-            self._chunk = b"".join(slices)
-            self.backlog += len(self._chunk) - (_CHUNK - room)
+        if self._chunk or not self._parts:
+            return self._chunk
+        first = self._parts[0]
+        if len(self._parts) == 1 and len(first) < _LONG and not self._offset and isinstance(first, bytes):
+            self._pool.release(self._parts.pop())  # A lone short answer is the common case.
+            self._chunk = first
+        else:
+            self._chunk = self._cut_chunk()
         return self._chunk
 
     def consume(self, count: int) -> None:
@@ -129,3 +132,18 @@ class Outbox:
         while self._parts:
             self._pool.release(self._parts.pop())
         self.backlog, self._offset, self._chunk = 0, 0, b""
+
+    def _cut_chunk(self) -> bytes:
+        slices, room = [], _CHUNK
+        while self._parts and room:
+            part = self._parts[0]
+            piece = part[self._offset : self._offset + room]
+            slices.append(piece if isinstance(piece, bytes) else _encode(piece)[1:-1])
+            room -= len(piece)
+            self._offset += len(piece)
+            if self._offset == len(part):
+                self._pool.release(self._parts.popleft())
+                self._offset = 0
+        chunk = b"".join(slices)
+        self.backlog += len(chunk) - (_CHUNK - room)  # Escaping makes text longer.
+        return chunk

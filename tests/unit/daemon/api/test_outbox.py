@@ -22,8 +22,8 @@ def test_answers_arrive_whole_however_they_are_cut_and_leave_no_memory_behind(mo
     for _ in range(3000):
         box = chance.choice(list(boxes))
         if chance.random() < 0.1:
-            body = {"text": chance.choice(texts), "raw": [chance.choice(texts)], "number": 1}
-            box.add(encode_answer("\0", "ok", {**body, "raw": Raw(json.dumps(body["raw"]).encode())}))
+            body = {"output": chance.choice(texts), "result": [chance.choice(texts)], "number": 1}
+            box.add(encode_answer("\0", "ok", {**body, "result": Raw(json.dumps(body["result"]).encode())}))
             box.commit()
             boxes[box][0].append({"v": 1, "ref": "\0", "ok": body})
         send(box)
