@@ -15,6 +15,7 @@ from warlockd.model import Status
 
 MB = 2**20
 LARGE = 8 * MB
+PAGE_CACHE_AND_HEAP = 7 * MB
 
 
 def end_a_run(rig, ending):
@@ -98,6 +99,9 @@ def test_memory_returns_to_where_it_was(daemon, action, param):
     for _ in range(40):
         assert daemon.run(action, param).status == "complete"
     daemon.settle()
-    # The margin is for SQLite's page cache and the top of the heap, and is less than one large value.
-    assert resident_memory(daemon.pid, "RssAnon") - before[0] < LARGE - MB
+    # A cached SQLite statement keeps the last value that was bound to it, until the next task replaces that.
+    assert resident_memory(daemon.pid, "RssAnon") - before[0] < LARGE + PAGE_CACHE_AND_HEAP
+    daemon.run("builtins:len", "small")
+    daemon.settle()
+    assert resident_memory(daemon.pid, "RssAnon") - before[0] < PAGE_CACHE_AND_HEAP
     assert resident_memory(fork_server, "RssAnon") - before[1] < MB

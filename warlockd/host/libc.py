@@ -7,7 +7,8 @@ libc = ctypes.CDLL(None, use_errno=True)
 
 _SYS_PIDFD_SEND_SIGNAL, _SYS_PIDFD_OPEN = 424, 434
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_LARGE_BLOCK = 2**20
+_LARGE_BLOCK = 2**19
+"""Larger than any buffer for a read, since mapping a block costs two system calls."""
 
 
 def checked(result: int) -> int:
