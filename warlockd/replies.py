@@ -15,6 +15,22 @@ class Page(TypedDict, Generic[T]):
     """Sent back as `after` for the next page. None on the last."""
 
 
+class Submitted(TypedDict):
+    ids: list[str]
+
+
+class TaskId(TypedDict):
+    id: str
+
+
+class Cancelled(TypedDict):
+    cancelled: bool
+
+
+class Changed(TypedDict):
+    changed: bool
+
+
 class Outcome(TypedDict):
     """How a run ended. A task shows that of its latest run."""
 
@@ -44,8 +60,11 @@ class Task(Outcome):
     period: float | None
     submitted: float
     next_run: float | None
-    params: NotRequired[object]
-    kwargs: NotRequired[object]
+
+
+class TaskDetail(Task):
+    params: object
+    kwargs: object
 
 
 class Run(Outcome):
@@ -103,6 +122,7 @@ class Mark(TypedDict):
     exit_code: int | None
     catchup: bool
     handled_through: float
+    task_id: NotRequired[str | None]
 
 
 class ScheduleDetail(Schedule):
@@ -192,3 +212,11 @@ class Reloaded(TypedDict):
     changes: str
     problems: list[str]
     needs_restart: list[str]
+
+
+class Stopping(TypedDict):
+    socket: str
+
+
+class Restarting(Stopping):
+    problems: list[str]

@@ -3,7 +3,7 @@
 import random
 import stat
 
-from tests.support.stores import assert_sound, query
+from tests.support.stores import assert_sound, query, rename_a_column
 from tests.support.waiting import PATIENCE
 
 
@@ -32,7 +32,7 @@ def test_what_a_kill_left_in_the_log_is_salvaged(daemon):
     daemon.wait_for_log("hanging as")
     daemon.kill()
     store = daemon.runtime / "tasks.db"
-    store.write_bytes(store.read_bytes().replace(b"exit_code", b"exit_cove"))
+    rename_a_column(store)
     daemon.start()
     daemon.wait_for_log("damaged.*with the 2 unfinished tasks")
     assert daemon.client.get(cut_off).status == "interrupted"
@@ -69,10 +69,10 @@ def test_a_task_whose_arguments_have_changed_on_disk_does_not_run(daemon):
 def test_a_newer_format_stops_the_daemon_and_is_left_alone(daemon):
     daemon.start().stop()
     store = daemon.runtime / "tasks.db"
-    query(store, "PRAGMA user_version = 2")
+    query(store, "PRAGMA user_version = 99")
     before = store.read_bytes()
     refusal = daemon.cli("run", "--config", daemon.config_file)
-    assert refusal.returncode != 0 and "format version 2" in refusal.stderr
+    assert refusal.returncode != 0 and "format version 99" in refusal.stderr
     assert store.read_bytes() == before and list(daemon.runtime.glob("tasks.db*")) == [store]
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.daemon import APP
+from tests.support.stores import rename_a_column
 from tests.support.waiting import PATIENCE
 from warlockd import Unavailable
 
@@ -140,7 +141,7 @@ def test_a_damaged_store_on_a_full_disk_waits_for_room(daemon, disk):
     waiting = daemon.client.exec_delay(3600, "jobs:nothing")
     daemon.stop()
     store = disk.filler.with_name("tasks.db")
-    store.write_bytes(store.read_bytes().replace(b"exit_code", b"exit_cove"))
+    rename_a_column(store)
     disk.fill()
     daemon.start(program=disk.program)
     with pytest.raises(Unavailable, match=r"damaged, and cannot be replaced.*full"):

@@ -46,10 +46,10 @@ def test_past_the_size_limit_the_largest_users_oldest_go_first(daemon):
         ids[owner] = store.add(count, owner=owner)
         for number, task_id in enumerate(ids[owner]):
             store.finish(
-                task_id, now - age + number, Status(["complete", "error"][number % 2]), output="x" * 99_000
+                task_id, now - age + number, Status(["complete", "error"][number % 2]), result=b"1" * 99_000
             )
     store.close()
-    daemon.start(program=program_with(daemon__retention__MAX_FINISHED_SIZE=700_000)).settle()
+    daemon.start(program=program_with(engine__retention__MAX_HISTORY_SIZE=700_000)).settle()
     daemon.stop()
     left = {task_id for (task_id,) in query(daemon.runtime / "tasks.db", "SELECT id FROM tasks")}
     assert left == {*ids[1001], *ids[1002][-4:]}

@@ -81,14 +81,11 @@ def test_a_finished_run_is_freed_by_reference_counting(ending, status):
     in_own_process(free_a_run_without_the_collector, ending, status)
 
 
-UNTUNED = pytest.mark.xfail(strict=True, reason="the daemon does not call libc.return_large_blocks yet")
-
-
 @pytest.mark.parametrize(
     ("action", "param"),
     [
-        pytest.param("builtins:len", "x" * LARGE, id="argument", marks=UNTUNED),
-        pytest.param("jobs_runs:evaluate", f"result = 'x' * {LARGE}", id="result", marks=UNTUNED),
+        pytest.param("builtins:len", "x" * LARGE, id="argument"),
+        pytest.param("jobs_runs:evaluate", f"result = 'x' * {LARGE}", id="result"),
         pytest.param("jobs_runs:flood", 2, id="output"),
     ],
 )
@@ -98,10 +95,6 @@ def test_memory_returns_to_where_it_was(daemon, action, param):
     before = [resident_memory(pid, "RssAnon") for pid in (daemon.pid, fork_server)]
     for _ in range(40):
         assert daemon.run(action, param).status == "complete"
-    daemon.settle()
-    # A cached SQLite statement keeps the last value that was bound to it, until the next task replaces that.
-    assert resident_memory(daemon.pid, "RssAnon") - before[0] < LARGE + PAGE_CACHE_AND_HEAP
-    daemon.run("builtins:len", "small")
     daemon.settle()
     assert resident_memory(daemon.pid, "RssAnon") - before[0] < PAGE_CACHE_AND_HEAP
     assert resident_memory(fork_server, "RssAnon") - before[1] < MB

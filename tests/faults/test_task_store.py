@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import math
 import os
 import random
 import resource
@@ -9,13 +10,12 @@ import shutil
 import sqlite3
 
 import pytest
-from msgspec.structs import replace
 
-from tests.support.stores import Store, assert_sound, query
+from tests.support.stores import PAYLOAD, Store, assert_sound, new_task, query, rename_a_column
+from warlockd.engine import lifecycle
 from warlockd.errors import Unavailable, WarlockdError
-from warlockd.model import Status
-from warlockd.store.records import Kind, ScheduleState, Selection
-from warlockd.store.sqlite.catalogue import Catalogue
+from warlockd.store.changes import Insert, Update
+from warlockd.store.records import SLOT, Kind, ScheduleState, Selection
 
 PAGE = 2048
 FLIPS = 2000 if os.environ.get("WARLOCKD_SOAK") else 60
@@ -76,9 +76,7 @@ def test_a_damaged_file_is_moved_aside_exactly_as_it_was(path, harm, with_log):
     harm(path)
     before = contents(path.parent)
     with contextlib.closing(Store(path)) as store:
-        for _ in range(2):  # A log can hide the damage from the first look.
-            with contextlib.suppress(Unavailable):
-                store.database.read("SELECT count(work) FROM tasks")
+        store.page(Selection(), 1000, None)  # A log can hide the damage from the first look.
         [aside] = path.parent.glob("tasks.db.corrupt-*[0-9]")
         [report] = store.reports
         assert "damaged" in report and str(aside) in report
@@ -92,31 +90,7 @@ def test_a_log_left_by_a_kill_is_no_damage(path):
     ids = filled(path, with_log=True)
     with contextlib.closing(Store(path)) as store:
         assert all(map(store.get, ids))
-        assert store.database.sync(), "what the last daemon committed may not be on the disk yet"
-        assert not store.reports
-
-
-@pytest.mark.parametrize(("offset", "is_reported"), [(17, True), (3000, True), (-100, False)])
-def test_a_log_that_breaks_off_early_is_reported_once_and_kept(path, offset, is_reported):
-    def copy_as_a_kill_leaves_it(source, target):
-        for suffix in ("", "-wal"):
-            shutil.copy(f"{source}{suffix}", f"{target}{suffix}")
-
-    with contextlib.closing(Store(path.with_name("original"))) as store:
-        ids = [store.add()[0] for _ in range(9)]
-        copy_as_a_kill_leaves_it(path.with_name("original"), path)
-    log = bytearray(path.with_name("tasks.db-wal").read_bytes())
-    log[offset] ^= 1
-    path.with_name("tasks.db-wal").write_bytes(log)
-    with contextlib.closing(Store(path)) as store:
-        copies = [copy.read_bytes() for copy in path.parent.glob("tasks.db-wal.corrupt-*")]
-        if is_reported:
-            assert "breaks off early" in store.reports[0] and copies == [log]
-        else:  # As when a kill tears the last commit.
-            assert all(map(store.get, ids[:-1])) and not store.reports and not copies
-        store.add()
-        copy_as_a_kill_leaves_it(path, path.with_name("next"))
-    with contextlib.closing(Store(path.with_name("next"))) as store:
+        assert store.flush(), "what the last daemon committed may not be on the disk yet"
         assert not store.reports
 
 
@@ -124,14 +98,12 @@ def test_salvage_loses_only_what_was_on_the_damaged_pages(path):
     ids = filled(path, 2000)
     data = path.read_bytes()
     pages = [data[start : start + PAGE] for start in range(0, len(data), PAGE)]
-    with_tasks = [number for number, page in enumerate(pages) if b"precious" in page and page[0] == 13]
+    with_tasks = [number for number, page in enumerate(pages) if b"jobs:nothing" in page and page[0] == 13]
     ruined = [with_tasks[0], *with_tasks[40:45], with_tasks[100], with_tasks[-1]]
     for number in ruined:
         overwrite(path, number * PAGE, bytes(PAGE))
     intact = [each for each in ids if not any(each.encode() in pages[number] for number in ruined)]
     with contextlib.closing(Store(path)) as store:
-        with pytest.raises(Unavailable, match="replaced"):
-            store.get(ids[0])
         assert [each for each in ids if store.get(each)] == intact
         assert f"the {len(intact)} unfinished tasks" in store.reports[0]
         assert store.schedule_states()["key"].paused
@@ -139,19 +111,19 @@ def test_salvage_loses_only_what_was_on_the_damaged_pages(path):
 
 def test_salvage_ends_though_a_page_points_at_itself(path):
     ids = filled(path, 60)
-    [(root,)] = query(path, "SELECT rootpage FROM sqlite_schema WHERE name = 'tasks'")
+    [(root,)] = query(path, "SELECT rootpage FROM sqlite_master WHERE name = 'tasks'")
     start = (root - 1) * PAGE
     second_child = start + int.from_bytes(path.read_bytes()[start + 14 : start + 16])
     overwrite(path, second_child, root.to_bytes(4))
     overwrite(path, start + 8, root.to_bytes(4))  # The last child.
-    path.write_bytes(path.read_bytes().replace(b"exit_code", b"exit_cove"))
+    rename_a_column(path)
     with contextlib.closing(Store(path)) as store:
         assert store.reports and store.get(ids[0])
 
 
 def test_a_renamed_column_is_damage_and_the_pauses_survive_it(path):
     filled(path)
-    path.write_bytes(path.read_bytes().replace(b"exit_code", b"exit_cove"))
+    rename_a_column(path)
     with contextlib.closing(Store(path)) as store:
         assert "with the 200 unfinished" in store.reports[0]
         assert store.schedule_states()["key"].paused
@@ -159,18 +131,17 @@ def test_a_renamed_column_is_damage_and_the_pauses_survive_it(path):
 
 def drain(store):
     """Does what a daemon would. Returns the params of what it ran."""
-    ran, catalogue = [], Catalogue(store.database)
+    ran = []
     for _ in range(3):
         with contextlib.suppress(Unavailable):
-            store.schedule_states(), store.orphaned_tasks(), catalogue.page(Selection(), 50, None)
-            for lane, _ in list(store.lanes()):
-                while task := store.first_in(lane):
-                    work = store.claim(replace(task, status=Status.RUNNING, start_at=None))
-                    ran += [bytes(work.params)] if work else []
-                    store.finish(task.id)
-            catalogue.drop(
-                catalogue.oldest(catalogue.totals(Selection(status=(Status.COMPLETE,))), 99), 2**20
-            )
+            store.schedule_states(), store.gates(), store.latest_change(), store.page(Selection(), 50, None)
+            for lane in store.lanes(SLOT):
+                while tasks := store.first(SLOT, lane, 1):
+                    payload = store.payload(tasks[0])
+                    store.commit(Update(tasks[0], lifecycle.begun(tasks[0], 20)))
+                    ran += [bytes(payload.params)] if payload else []
+                    store.finish(tasks[0].id)
+            store.history_sizes(), store.drop_finished(None, math.inf, math.inf), store.tidy()
             assert store.get(store.add()[0])
             return ran
     raise AssertionError(f"it never recovered: {store.reports}")
@@ -207,7 +178,7 @@ def test_a_file_that_is_lost_while_open_is_rebuilt_before_anything_is_acknowledg
         store.finish(ids[0], result=b"42")
         harm(path)
         with pytest.raises(Unavailable):
-            store.database.sync()
+            store.flush()
     with contextlib.closing(Store(path)) as store:
         assert all(map(store.get, ids))
         assert store.runs(store.get(ids[0]), 1)[0].result == b"42"
@@ -220,16 +191,16 @@ def test_a_mistake_of_ours_is_never_taken_for_damage(path, statement):
     with contextlib.closing(Store(path)) as store:
         [task_id] = store.add()
         with pytest.raises(sqlite3.Error):
-            store.database.write(lambda connection: connection.execute(statement))
+            store.database.write(lambda tables: tables.execute(statement))
         with pytest.raises(sqlite3.Error):
-            store.database.read(statement)
+            store.database.read(lambda tables: tables.execute(statement))
         assert store.get(task_id) and store.add() and not store.reports
     assert os.listdir(path.parent) == ["tasks.db"]
 
 
 def test_a_file_that_someone_has_tuned_or_locked_is_not_damaged(path):
     ids = filled(path)
-    for statement in ("ANALYZE", "CREATE INDEX mine ON tasks (action)", "VACUUM"):
+    for statement in ("ANALYZE", "CREATE INDEX mine ON tasks (size)", "VACUUM"):
         query(path, statement)
     with contextlib.closing(sqlite3.connect(path)) as visitor:
         visitor.execute("BEGIN EXCLUSIVE")
@@ -246,31 +217,37 @@ def test_a_newer_format_is_refused_and_untouched(path, with_log):
     original = path.with_name("original")
     Store(original).close()
     with contextlib.closing(sqlite3.connect(original)) as newer:
-        newer.executescript("PRAGMA user_version = 2; ALTER TABLE tasks RENAME TO jobs")
+        newer.executescript("PRAGMA user_version = 99; ALTER TABLE tasks RENAME TO jobs")
         if with_log:
             shutil.copy(f"{original}-wal", f"{path}-wal")
         else:
             newer.execute("PRAGMA wal_checkpoint")
         shutil.copy(original, path)
     before = contents(path.parent)
-    with pytest.raises(WarlockdError, match="format version 2"):
+    with pytest.raises(WarlockdError, match="format version 99"):
         Store(path)
     assert contents(path.parent) == before
 
 
 def test_what_waits_for_the_disk_is_bounded_and_never_at_the_cost_of_a_submitted_task(path):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    occurrences = [new_task(kind=Kind.OCCURRENCE) for _ in range(50)]
     with contextlib.closing(Store(path)) as store:
-        [submitted], occurrences = store.add(), store.add(50, kind=Kind.OCCURRENCE)
+        [submitted] = store.add()
         resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
         try:
-            for task_id in (*occurrences, submitted):
-                store.finish(task_id, output="x" * 2**20)
+            store.finish(submitted, output="x" * 2**20)
+            for task in occurrences:
+                store.record(Insert(task, PAYLOAD))
+                store.finish(task.id, output="x" * 2**20)
+                store.flush()
+            assert store.error
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-        store.flush()
+    with contextlib.closing(Store(path)) as store:
         assert store.get(submitted).status == "complete"
-        assert sum(store.get(each).status == "complete" for each in occurrences) == 32
+        assert 0 < sum(bool(store.get(task.id)) for task in occurrences) < 32
+    assert_sound(path)
 
 
 def test_after_a_failed_sync_everything_is_written_anew(path, monkeypatch):
@@ -281,6 +258,6 @@ def test_after_a_failed_sync_everything_is_written_anew(path, monkeypatch):
         [task_id] = store.add()
         with monkeypatch.context() as patch, pytest.raises(Unavailable, match="Input/output error"):
             patch.setattr(os, "fdatasync", fail)
-            store.database.sync()
-        assert store.get(task_id)
-        assert os.path.getsize(f"{path}-wal") == 0 and task_id.encode() in path.read_bytes()
+            store.flush()
+        store.confirm()
+        assert task_id.encode() in path.read_bytes()

@@ -35,8 +35,7 @@ def test_nothing_is_acknowledged_while_a_deleted_store_cannot_be_replaced(runnin
         with pytest.raises(Unavailable, match="cannot be replaced"):
             running.client.exec_delay(3600, "jobs:nothing")
     running.runtime.unlink()
-    with pytest.raises(Unavailable, match="has been replaced"):
-        running.client.exec_delay(3600, "jobs:nothing")
+    running.wait_for_log("The task store can be written again")
     stored = running.client.exec_delay(3600, "jobs:nothing")
     running.kill()
     assert running.start().client.get(stored).status == "pending"

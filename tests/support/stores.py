@@ -8,34 +8,54 @@ import sqlite3
 import sys
 
 from msgspec import Raw
+from msgspec.structs import replace
 
 from tests.support.waiting import PATIENCE
+from warlockd.engine import lifecycle
 from warlockd.model import Status
 from warlockd.protocol import new_ids, use_address
-from warlockd.store.records import Change, Kind, Payload, Run, Submission, Task
-from warlockd.store.sqlite.tasks import TaskStore
+from warlockd.steps import finish
+from warlockd.store.changes import Batch, Update
+from warlockd.store.records import SLOT, Kind, Payload, Task
+from warlockd.store.sqlite.store import SqliteStore
+
+PAYLOAD = Payload({"module": "jobs", "attributes": ["nothing"]})
 
 
-class Store(TaskStore):
+def new_task(**fields):
+    """Ready to start, unless `fields` say otherwise."""
+    common = {"id": new_ids(1)[0], "kind": Kind.TASK, "owner": 0, "app": "", "action": "jobs:nothing"}
+    times = {"submitted": 1.0, "due": 10.0, "changed": 1.0, "start_at": 10.0, "waiting_for": SLOT}
+    return Task(**{**common, **times, **fields})
+
+
+def new_batch(count, params=b"[]", **fields):
+    return Batch(new_task(**fields), PAYLOAD, new_ids(count), [Raw(params)] * count)
+
+
+def add(store, count=1, params=b"[]", **fields):
+    """Returns the ids."""
+    batch = new_batch(count, params, **fields)
+    finish(store.insert_batch(batch))
+    return batch.ids
+
+
+def run_to_end(store, task_id, at=20.0, status=Status.COMPLETE, **outcome):
+    """Records the start and the end of one more run, whatever state the task is in."""
+    old = store.get(task_id)
+    running = lifecycle.begun(old, at)
+    run = lifecycle.current_run(running)
+    ended = replace(run, finished=at, status=status, **outcome)
+    store.record(Update(old, running, run), Update(running, replace(running, status=status), ended))
+
+
+class Store(SqliteStore):
     def __init__(self, path):
         self.reports = []
         super().__init__(str(path), lambda level, message: self.reports.append(message))
 
-    def add(self, count=1, params=b"[]", **fields):
-        """Pending tasks, unless `fields` say otherwise. Returns their ids."""
-        ids = new_ids(count)
-        common = {"kind": Kind.TASK, "owner": 0, "app": "", "action": "jobs:nothing", "start_at": 10.0}
-        task = Task(**{"id": ids[0], "submitted": 1.0, "due": 10.0, "changed": 1.0, **common, **fields})
-        self.submit(
-            Submission(task, Payload({"name": "jobs:nothing"}, Raw(params)), ids, [Raw(params)] * count)
-        )
-        return ids
-
-    def finish(self, task_id, at=20.0, status=Status.COMPLETE, **fields):
-        task = self.get(task_id)
-        task.status, task.start_at, task.changed, task.runs = status, None, at, task.runs + 1
-        run = Run(task.runs, task.execution, 1, task.due, at, at, status, **fields)
-        self.record(Change(task, None, run))
+    add = add
+    finish = run_to_end
 
 
 def query(path, statement):
@@ -46,9 +66,25 @@ def query(path, statement):
 
 def assert_sound(path):
     assert query(path, "PRAGMA integrity_check") == [("ok",)]
-    counted = "SELECT owner, status, app, queue, count(*), sum(size) FROM tasks GROUP BY 1, 2, 3, 4"
-    assert sorted(query(path, "SELECT * FROM totals")) == sorted(query(path, counted))
-    assert not query(path, "SELECT 1 FROM runs WHERE task NOT IN (SELECT seq FROM tasks)")
+    counted = (
+        "SELECT owner, status, app, count(*), sum(size) FROM tasks "
+        "WHERE NOT EXISTS (SELECT 1 FROM staged WHERE seq BETWEEN first AND last) GROUP BY 1, 2, 3 "
+        "UNION SELECT owner, 'runs', '', 0, sum(size) FROM runs WHERE size GROUP BY 1"
+    )
+    totals = "SELECT owner, status, app, tasks, size FROM totals WHERE tasks OR size"
+    assert sorted(query(path, totals)) == sorted(query(path, counted))
+    for table in ("runs", "payloads"):
+        assert not query(path, f"SELECT 1 FROM {table} WHERE task NOT IN (SELECT seq FROM tasks)")
+    assert not query(
+        path, "SELECT 1 FROM run_parts WHERE (task, number) NOT IN (SELECT task, number FROM runs)"
+    )
+
+
+def rename_a_column(path):
+    """Damage that any start notices, and that harms no row."""
+    content = path.read_bytes()
+    assert b"first INTEGER" in content
+    path.write_bytes(content.replace(b"first INTEGER", b"fixst INTEGER"))
 
 
 def program_with(**constants):

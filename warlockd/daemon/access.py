@@ -2,16 +2,17 @@
 
 import math
 import os
+from collections.abc import Callable
 from typing import NamedTuple
 
 from warlockd.config.resolved import Config
+from warlockd.engine.users import ROOT
 from warlockd.errors import PermissionDenied
 from warlockd.host import credentials
 from warlockd.host.clock import Clock
 from warlockd.host.credentials import Account, Peer
 from warlockd.store.records import Submitter
 
-ROOT = 0
 _DIRECTORY_CACHE_SECONDS = 5
 _FRESH_SECONDS = 0.01
 _FROM_DATABASE = -1
@@ -19,6 +20,8 @@ _FROM_DATABASE = -1
 
 
 class Caller(NamedTuple):
+    """The user at the other end of a connection."""
+
     submitter: Submitter
     uid: int
 
@@ -32,9 +35,11 @@ class Caller(NamedTuple):
 
 
 class Access:
-    def __init__(self, clock: Clock, config: Config) -> None:
+    """Applies `socket.allow_users` and `socket.allow_groups`, with a short-lived cache of the users."""
+
+    def __init__(self, clock: Clock, config: Callable[[], Config]) -> None:
         self.own_uid = os.geteuid()
-        self.config = config
+        self._config = config
         self._clock = clock
         self._accounts: dict[str | int, Account | None] = {}
         self._groups: dict[str, int | None] = {}
@@ -42,7 +47,7 @@ class Access:
         self._refreshed = -math.inf
 
     def admit(self, peer: Peer) -> Caller:
-        """Raises PermissionDenied for a stranger."""
+        """Raises PermissionDenied for a user who may not use the daemon."""
         self.refresh()
         account = self._find(peer.uid)
         held = peer.groups & self._allowed_groups()
@@ -63,9 +68,9 @@ class Access:
     def is_admin(self, uid: int) -> bool:
         return uid in (ROOT, self.own_uid)
 
-    def require_admin(self, caller: Caller, deed: str) -> None:
+    def require_admin(self, caller: Caller, action: str) -> None:
         if not self.is_admin(caller.uid):
-            raise PermissionDenied(f"only root may {deed}: try again with sudo")
+            raise PermissionDenied(f"only root may {action}: try again with sudo")
 
     def uid_of(self, user: str | None) -> int:
         """The uid behind a configured user. None is the daemon's own."""
@@ -100,7 +105,7 @@ class Access:
             self._groups.clear()
 
     def _account_of(self, uid: int, submitter: Submitter | None) -> Account:
-        """As it is now, with the allowed groups that only the submitting process held."""
+        """The account as it is now, with the allowed groups that only the submitting process held."""
         self.refresh()
         account = self._find(uid)
         if not account and submitter and submitter.gid != _FROM_DATABASE:
@@ -120,13 +125,13 @@ class Access:
     def _is_named(self, uid: int) -> bool:
         if self.is_admin(uid):
             return True
-        named = self.config.allow_users if self.own_uid == ROOT else ()
+        named = self._config().allow_users if self.own_uid == ROOT else ()
         return str(uid) in named or any(
             (account := self._find(name)) and account.uid == uid for name in named
         )
 
     def _allowed_groups(self) -> set[int]:
-        names = self.config.allow_groups if self.own_uid == ROOT else ()
+        names = self._config().allow_groups if self.own_uid == ROOT else ()
         for name in names:
             if name not in self._groups:
                 self._groups[name] = credentials.find_group(name)
@@ -138,7 +143,7 @@ class Access:
             cure = f"this daemon serves only {self.name_of(self.own_uid)}; start your own with `warlockd run`"
         elif (account := self._find(uid)) and self._allowed_groups().intersection(account.groups):
             cure = "this process started before the user joined an allowed group: log in again, or restart it"
-        elif groups := self.config.allow_groups:
+        elif groups := self._config().allow_groups:
             cure = f"add the user to the {groups[0]} group (adduser {name} {groups[0]}) and log in again"
         else:
             cure = "add the user to socket.allow_users, or one of its groups to socket.allow_groups"

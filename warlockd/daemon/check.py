@@ -8,8 +8,9 @@ import msgspec
 
 from warlockd.config.resolve import find_obstacles
 from warlockd.config.resolved import App, Config, Problem
-from warlockd.daemon.access import ROOT, Access
+from warlockd.daemon.access import Access
 from warlockd.daemon.run_specs import build_run_spec
+from warlockd.engine.users import ROOT
 from warlockd.errors import PermissionDenied
 from warlockd.execution.executor import Executor
 from warlockd.execution.outcome import Outcome
@@ -64,7 +65,7 @@ class Checker:
         self._config = config
         self._loop = Loop(Clock(), _raise)
         self._log = _ErrorLog(self._loop)
-        self._access = Access(self._loop.clock, config)
+        self._access = Access(self._loop.clock, lambda: config)
         self._executor = Executor(self._loop, self._log, None)
 
     def check(self) -> None:

@@ -1,44 +1,47 @@
-"""The daemon: its services wired together, the order of a turn, and the way that it stops."""
+"""The daemon: its parts wired together, the order of a turn, and the way that it stops."""
 
 import contextlib
+import math
 import os
 import signal
+from functools import partial
 
-from warlockd import __version__
+from warlockd import __version__, replies
 from warlockd.config.load import ConfigSource
 from warlockd.config.resolve import find_obstacles
 from warlockd.config.resolved import Config
-from warlockd.daemon import locks
+from warlockd.daemon import locks, states
 from warlockd.daemon.access import Access
 from warlockd.daemon.api import requests
 from warlockd.daemon.api.connection import Exchange
 from warlockd.daemon.api.schedules import ScheduleApi
 from warlockd.daemon.api.server import Handlers, Server
+from warlockd.daemon.api.submissions import SubmitApi
 from warlockd.daemon.api.tasks import TaskApi
 from warlockd.daemon.events import Events
 from warlockd.daemon.health import Health
-from warlockd.daemon.queue import Queue
 from warlockd.daemon.reload import Reloader, log_problems
-from warlockd.daemon.retention import Retention
-from warlockd.daemon.scheduler import Scheduler
-from warlockd.daemon.shared import Shared
+from warlockd.daemon.states import Effect, Event, State
 from warlockd.daemon.supervisor import Supervisor
 from warlockd.daemon.systemd import ServiceManager
-from warlockd.engine.backlog import Backlog
+from warlockd.engine.engine import Engine
 from warlockd.errors import ConfigError, Unavailable, WarlockdError
 from warlockd.execution.executor import Executor
 from warlockd.execution.fork_server import GRACE
 from warlockd.host.cgroups import CgroupTree
 from warlockd.host.clock import Clock
+from warlockd.host.libc import return_large_blocks
 from warlockd.host.log import Log
 from warlockd.host.loop import Loop, Timer
 from warlockd.model import Level, format_duration
 from warlockd.protocol import new_ids
 from warlockd.steps import Steps
-from warlockd.store.sqlite.tasks import TaskStore
+from warlockd.store.sqlite.store import SqliteStore
 
 
 class Daemon:
+    """Owns the loop, the config and every part that runs on them."""
+
     def __init__(
         self,
         source: ConfigSource,
@@ -48,12 +51,16 @@ class Daemon:
         pidfile: str | None = None,
     ) -> None:
         """Ready to serve once this returns. Raises WarlockdError, with nothing disturbed, if it cannot be."""
-        self.wants_restart = False
+        self.state = State.SERVING
+        self._config = config
         self.loop = Loop(clock, self._log_fault)
         self._log = Log(self.loop, config.log_level)
         self._log_file = log_file
         self._source = source
-        self._exit_timer = Timer(self.loop, self._interrupt)
+        self._exit_timer = Timer(self.loop, partial(self._handle, Event.EXIT_WAIT_OVER))
+        self._wake_timer = Timer(
+            self.loop, lambda: None
+        )  # Waking is enough, since each turn ends with the engine.
         self._cleanup = contextlib.ExitStack()
         self._cleanup.callback(self.loop.close)
         self._cleanup.callback(self._log.close)
@@ -63,7 +70,7 @@ class Daemon:
             if log_file:
                 self._log.use_file(log_file)
                 is_logging_to_file = True
-            self._start(config)
+            self._start()
         except BaseException as error:
             if is_logging_to_file:  # After a restart, nobody may be reading standard error.
                 self._log.log(Level.ERROR, f"Cannot start: {error}")
@@ -73,120 +80,135 @@ class Daemon:
             raise
 
     @property
-    def is_done(self) -> bool:
-        return (
-            self._supervisor.is_stopping and not self._supervisor.running and not self._executor.has_processes
-        )
+    def wants_restart(self) -> bool:
+        return self.state in (State.RESTARTING, State.READY_TO_RESTART)
 
     def serve(self) -> None:
         try:
-            while not self.is_done:
+            while self.state not in (State.STOPPED, State.READY_TO_RESTART):
                 self.loop.turn()
             self._log.log(Level.NOTICE, "Restarting" if self.wants_restart else "Stopped")
-            self._log.flush()  # Before the locks go, so that no successor's line comes first.
+            self._log.flush()  # The locks are still held, so no successor's line can come first.
         finally:
             self.close()
 
-    def stop(self) -> None:
-        """Starts nothing more, and gives runs `process.exit_wait`. Called again, it waits no longer."""
-        if self._supervisor.is_stopping:
-            self._interrupt()
-            return
-        wait, running = self._shared.config.exit_wait, len(self._supervisor.running)
-        self._supervisor.is_stopping = True
-        self._scheduler.stop()
-        self._reloader.close()
-        self._exit_timer.set(wait)
-        self._shared.events.touch()
-        self._manager.announce_stop(wait + 3 * GRACE, restarting=self.wants_restart)
-        if running:
-            self._log.log(
-                Level.NOTICE, f"Stopping: waiting up to {format_duration(wait)} for {running} running"
-            )
-
     def close(self) -> None:
-        # Kept pending from here on, so that a restart neither loses one nor dies of it.
+        # Signals are kept pending from here on, so that a restart neither loses one nor dies of it.
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
         self._cleanup.close()
 
-    def _start(self, config: Config) -> None:
-        store = TaskStore(os.path.join(config.runtime_path, "tasks.db"), self._log.log)
+    def _start(self) -> None:
+        loop, log, clock = self.loop, self._log, self.loop.clock
+
+        def config() -> Config:
+            return self._config
+
+        return_large_blocks()
+        self._manager = ServiceManager(loop, lambda: health.line())
+        path = os.path.join(config().runtime_path, "tasks.db")
+        store = self._store = SqliteStore(path, log.log, self._announce_upgrade)
         self._cleanup.callback(store.close)
-        shared = self._shared = Shared(self.loop, self._log, store, Access(self.loop.clock, config), Events())
-        backlog = Backlog(store)
-        self._executor = Executor(self.loop, self._log, CgroupTree.delegated())
-        self._supervisor = Supervisor(shared, self._executor, backlog)
-        self._queue = Queue(shared, self._supervisor, backlog)
-        self._scheduler = Scheduler(shared, self._supervisor)
-        self._retention = Retention(shared)
-        schedules = ScheduleApi(shared, self._scheduler)
-        tasks = TaskApi(shared, self._queue, self._scheduler, schedules)
-        health = Health(shared, self._queue, backlog, self._scheduler, schedules)
-        self._manager = ServiceManager(self.loop, health.line)
-        [instance] = new_ids(1)  # Tells one start from the next, where a restart keeps the pid.
-        own: Handlers = {
+        access = self._access = Access(clock, config)
+        events = self._events = Events()
+        engine = self._engine = Engine(store, config, access, clock, log)
+        self._cleanup.callback(engine.close)
+        self._executor = Executor(loop, log, CgroupTree.delegated())
+        supervisor = self._supervisor = Supervisor(
+            engine.queue, self._executor, events, access, config, loop, log
+        )
+        engine.queue.observers.insert(0, supervisor)
+
+        submit_api = SubmitApi(engine, supervisor.prepare, events, access, config, clock)
+        schedule_api = ScheduleApi(engine, events, access, config, clock)
+        task_api = TaskApi(engine, store, supervisor, schedule_api, events, access, config, loop)
+        health = Health(engine, store, supervisor.metrics, schedule_api, config, loop)
+        [instance] = new_ids(1)  # This tells one start from the next, since a restart keeps the pid.
+        handlers: Handlers = {
+            **task_api.handlers,
+            **schedule_api.handlers,
+            requests.Submit: submit_api.submit,
             requests.Ping: lambda *_: {"version": __version__, "pid": os.getpid(), "instance": instance},
-            requests.Status: lambda exchange, _: health.answer(exchange),
+            requests.Status: lambda exchange, _: health.report(exchange.caller),
             requests.Reload: self._on_reload,
             requests.Stop: self._on_stop,
             requests.Restart: self._on_restart,
         }
-        self._server = Server(
-            self.loop, self._log, shared.access, config.socket_path, tasks.handlers | schedules.handlers | own
-        )
+        self._server = Server(loop, log, access, config().socket_path, handlers)
         self._cleanup.callback(self._server.close)
-        self.loop.on_signal(signal.SIGTERM, self._on_signal)
-        self.loop.on_signal(signal.SIGINT, self._on_signal)
-        self.loop.on_signal(signal.SIGHUP, self._on_hangup)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.on_signal(number, partial(self._handle, Event.SIGNAL))
+        loop.on_signal(signal.SIGHUP, self._on_hangup)
 
-        log_problems(self._log, config, "left out")
-        with contextlib.suppress(Unavailable):  # The store has said what is wrong.
-            self._queue.recover()
-        self._scheduler.start()
-        self._cleanup.callback(self._scheduler.close)
-        self._reloader = Reloader(
-            self.loop, self._log, self._source, lambda: shared.config, self._apply_config
-        )
+        log_problems(log, config(), "left out")
+        engine.start()
+        loop.step_listeners.append(engine.follow_step)
+        self._reloader = Reloader(loop, log, self._source, config, self._apply_config)
         self._cleanup.callback(self._reloader.close)
-        self._retention.review()
-        self._order_turn()
-        self._log.log(
-            Level.NOTICE,
-            f"warlockd {__version__} is ready on {config.socket_path}, with {len(self._scheduler.schedules)} "
-            f"schedules from {config.file or 'no config file'} ({config.environment})",
-        )
-        self.loop.turn(block=False)
-        self._manager.announce_ready()
-
-    def _order_turn(self) -> None:
-        """A start is on disk before its process gets the task, and an answer before its client gets it."""
-        self.loop.turn_enders += [
-            self._scheduler.dispatch,
-            self._queue.dispatch,
-            self._sync,
-            self._supervisor.launch,
+        # A start is on disk before its process gets the task, and an answer before its client gets it.
+        loop.turn_enders += [
+            engine.advance,
+            self._flush_store,
+            supervisor.launch,
             self._server.flush,
             self._reconcile,
-            self._retention.notice_growth,
-            self._log.flush,
+            log.flush,
         ]
+        count = len(engine.scheduler.schedules)
+        log.log(
+            Level.NOTICE,
+            f"warlockd {__version__} is ready on {config().socket_path}, with {count} "
+            f"schedules from {config().file or 'no config file'} ({config().environment})",
+        )
+        loop.turn(block=False)
+        self._manager.announce_ready()
 
-    def _sync(self) -> None:
+    def _announce_upgrade(self, version: int) -> None:
+        self._log.log(Level.NOTICE, f"Upgrading the task store from format version {version}")
+        self._log.flush()
+        self._manager.allow_slow_start()
+
+    def _flush_store(self) -> None:
         try:
-            if self._shared.store.database.sync():
+            if self._store.flush() or self._store.error:
                 self._manager.refresh_status()
         except Unavailable as error:
             self._log.log(Level.ERROR, f"Cannot sync: {error}")
             self._server.retract()
 
     def _reconcile(self) -> None:
-        if self._supervisor.is_stopping and not self._supervisor.running:
+        """Does what no client or run is waiting for, and sets the time of the next turn."""
+        if (delay := self._engine.delay) < math.inf:
+            self._wake_timer.set(delay)
+        else:
+            self._wake_timer.cancel()
+        is_drained = self.state is not State.SERVING and not self._engine.queue.running
+        if is_drained:
             self._executor.retire_all()
         self._executor.reconcile()
+        if is_drained and not self._executor.has_processes and not self._reloader.is_applying:
+            self._handle(Event.DRAINED)
+
+    def _handle(self, event: Event) -> None:
+        self.state, effects = states.move(self.state, event)
+        wait = self._config.exit_wait
+        if Effect.DRAIN in effects:
+            self._engine.stop()
+            self._reloader.stop()
+            self._exit_timer.set(wait)
+            self._events.touch()
+            if running := len(self._engine.queue.running):
+                self._log.log(
+                    Level.NOTICE, f"Stopping: waiting up to {format_duration(wait)} for {running} running"
+                )
+        if Effect.ANNOUNCE in effects:
+            self._manager.announce_stop(wait + 3 * GRACE, restarting=self.wants_restart)
+        if Effect.INTERRUPT in effects:
+            self._exit_timer.cancel()
+            self._supervisor.interrupt_all()
 
     def _on_hangup(self) -> None:
         self._reopen_files()
-        if not self._supervisor.is_stopping:
+        if self.state is State.SERVING:
             self._reloader.request()
 
     def _reopen_files(self) -> None:
@@ -198,53 +220,35 @@ class Daemon:
                 self._log.log(Level.ERROR, f"Cannot reopen {self._log_file}: {error.strerror}")
 
     def _apply_config(self, config: Config) -> Steps[str]:
-        yield
-        self._shared.access.config = config
-        self._shared.events.touch()
-        self._log.level = self._shared.config.log_level
-        self._shared.access.refresh()
+        self._config = config
+        self._log.level = config.log_level
+        self._access.refresh()
         with self._manager.reloading():
-            self._retention.review()
-            return self._scheduler.reload()
+            changes = yield from self._engine.reload()
+        self._events.touch()
+        return changes
 
-    def _on_reload(self, exchange: Exchange, request: requests.Reload) -> object:
-        self._shared.access.require_admin(exchange.caller, "reload the daemon")
-        if self._supervisor.is_stopping:
+    def _on_reload(self, exchange: Exchange, request: requests.Reload) -> Steps[replies.Reloaded]:
+        self._access.require_admin(exchange.caller, "reload the daemon")
+        if self.state is not State.SERVING:
             raise Unavailable("the daemon is stopping")
         self._reopen_files()
         return self._reloader.reload()
 
-    def _on_stop(self, exchange: Exchange, request: requests.Stop) -> object:
-        self._shared.access.require_admin(exchange.caller, "stop the daemon")
-        self._call_off_restart()
-        if not self._supervisor.is_stopping:
-            self.stop()
-        return {"socket": self._shared.config.socket_path}
+    def _on_stop(self, exchange: Exchange, request: requests.Stop) -> replies.Stopping:
+        self._access.require_admin(exchange.caller, "stop the daemon")
+        self._handle(Event.STOP_REQUEST)
+        return {"socket": self._config.socket_path}
 
-    def _on_restart(self, exchange: Exchange, request: requests.Restart) -> object:
-        self._shared.access.require_admin(exchange.caller, "restart the daemon")
-        if self._supervisor.is_stopping and not self.wants_restart:
-            raise WarlockdError("the daemon is stopping: start it again once it has")
-        config = self._source.preview()
+    def _on_restart(self, exchange: Exchange, request: requests.Restart) -> Steps[replies.Restarting]:
+        self._access.require_admin(exchange.caller, "restart the daemon")
+        config = yield from self._reloader.preview()
         if obstacles := find_obstacles(config):
             raise ConfigError("\n".join(map(str, obstacles)))
+        self._handle(Event.RESTART_REQUEST)
         if not self.wants_restart:
-            self.wants_restart = True
-            self.stop()
+            raise WarlockdError("the daemon is stopping: start it again once it has")
         return {"socket": config.socket_path, "problems": list(map(str, config.problems))}
-
-    def _on_signal(self) -> None:
-        self._call_off_restart()
-        self.stop()
-
-    def _call_off_restart(self) -> None:
-        if self.wants_restart:
-            self.wants_restart = False
-            self._manager.announce_stop(self._shared.config.exit_wait + 3 * GRACE, restarting=False)
-
-    def _interrupt(self) -> None:
-        self._exit_timer.cancel()
-        self._supervisor.interrupt_all()
 
     def _log_fault(self, error: Exception) -> None:
         import traceback

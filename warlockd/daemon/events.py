@@ -8,10 +8,12 @@ from warlockd.errors import InvalidTask
 from warlockd.store.records import Run, Task
 
 MAX_SUBSCRIPTIONS = 1024
-"""For one user. Every event is offered to each."""
+"""For one user. They are limited because every event is offered to each of them."""
 
 
 class Event(NamedTuple):
+    """Something that a run has triggered, or a change of a task's status."""
+
     name: str
     data: object
     task_id: str | None
@@ -19,6 +21,8 @@ class Event(NamedTuple):
 
 
 class Watcher(Protocol):
+    """Someone who waits for one task, or follows its output."""
+
     def printed(self, text: str) -> None: ...
 
     def changed(self, task: Task, run: Run | None) -> None:
@@ -26,6 +30,8 @@ class Watcher(Protocol):
 
 
 class Events:
+    """Passes each event to the subscribers, and news of a task to its watchers."""
+
     def __init__(self) -> None:
         self.subscribers: dict[Callable[[Event], object], int] = {}
         self._subscriptions: Counter[int] = Counter()
@@ -48,9 +54,13 @@ class Events:
             subscriber(event)
 
     def touch(self, owner: int | None = None) -> None:
-        """Something of one user's, or of everyone's, has changed in a way that no event tells of."""
+        """Tells live views of a change that has no event. `owner` is whose it is, or None for everyone's."""
         for listener in self.change_listeners:
             listener(owner)
+
+    def publish_output(self, task_id: str, text: str) -> None:
+        for watcher in self.watchers(task_id):
+            watcher.printed(text)
 
     def watch(self, task_id: str, watcher: Watcher) -> None:
         self._watchers.setdefault(task_id, {})[watcher] = None

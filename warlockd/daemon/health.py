@@ -3,105 +3,122 @@
 import heapq
 import os
 from collections import Counter
-from collections.abc import Generator
+from collections.abc import Callable
 from operator import itemgetter
+from typing import NamedTuple
 
-from warlockd import __version__
+from warlockd import __version__, replies
+from warlockd.config.resolved import Config
 from warlockd.daemon.access import Caller
-from warlockd.daemon.api.connection import Exchange
 from warlockd.daemon.api.schedules import ScheduleApi
-from warlockd.daemon.api.views import View, schedule_view
-from warlockd.daemon.metrics import histogram_view
-from warlockd.daemon.queue import Queue
-from warlockd.daemon.scheduler import Scheduler
-from warlockd.daemon.schedules import Schedule
-from warlockd.daemon.shared import Shared
-from warlockd.engine.backlog import Backlog
+from warlockd.daemon.metrics import Metrics, histogram_view
+from warlockd.engine import backlog
+from warlockd.engine.admission import QUEUE_GATE
+from warlockd.engine.engine import Engine
+from warlockd.engine.schedules import Schedule
+from warlockd.host.loop import Loop
 from warlockd.model import Status
-from warlockd.store.records import Selection, Task, Total
-from warlockd.store.sqlite.catalogue import Catalogue
+from warlockd.steps import Steps, pieces
+from warlockd.store.interface import TaskStore
+from warlockd.store.records import Pool
 
-MAX_COUNTED = 1000
-"""A backlog is counted up to this many. Beyond that, the age of its oldest task says more."""
-
-_MAX_LANES = 50
 _MAX_FAILING = 20
 _MAX_UPCOMING = 10
 _SCHEDULES_PER_STEP = 250
 
 
+class _ScheduleSurvey(NamedTuple):
+    counts: replies.ScheduleCounts
+    failing: list[Schedule]
+    upcoming: list[Schedule]
+
+
 class Health:
+    """Works out the answer to `status`, and the line that systemd shows."""
+
     def __init__(
-        self, shared: Shared, queue: Queue, backlog: Backlog, scheduler: Scheduler, schedule_api: ScheduleApi
+        self,
+        engine: Engine,
+        store: TaskStore,
+        metrics: Metrics,
+        schedule_api: ScheduleApi,
+        config: Callable[[], Config],
+        loop: Loop,
     ) -> None:
-        self._shared = shared
-        self._queue = queue
-        self._backlog = backlog
-        self._scheduler = scheduler
-        self._supervisor = scheduler.supervisor
+        self._engine = engine
+        self._store = store
+        self._metrics = metrics
         self._schedule_api = schedule_api
-        self._started = shared.now()
+        self._config = config
+        self._loop = loop
+        self._started = loop.clock.wall()
 
     def line(self) -> str:
         """For `systemctl status`, which anyone can read."""
         parts = [
-            f"{len(self._supervisor.running)} running",
-            f"{sum(total.tasks for total in self._totals(None, Status.PENDING))} pending",
-            f"{len(self._scheduler.schedules)} schedules",
+            f"{len(self._engine.queue.running)} running",
+            f"{self._count_tasks(None)[Status.PENDING]} pending",
+            f"{len(self._engine.scheduler.schedules)} schedules",
         ]
-        if self._shared.config.problems:
+        if self._config().problems:
             parts.append("part of the config is refused: see `warlockd status`")
-        return ", ".join(parts + self._troubles())
+        return ", ".join(parts + self._engine.errors())
 
-    def answer(self, exchange: Exchange) -> object:
-        return self._report(exchange.caller)
-
-    def _report(self, caller: Caller) -> Generator[None, None, View]:
+    def report(self, caller: Caller) -> Steps[replies.DaemonStatus]:
+        queue = self._engine.queue
         schedules = yield from self._survey_schedules(caller)
-        shared, config, slots = self._shared, self._shared.config, self._supervisor.slots
+        waiting = yield from backlog.survey(self._store, list(queue.dispatcher.gates), caller.scope)
+        config, slots, now, coming = self._config(), queue.slots, self._loop.clock.wall(), waiting.next_task
         problems = self._schedule_api.problems_for(caller)
-        counts: Counter[Status] = Counter()
-        for total in self._totals(caller.scope):
-            counts[total.status] += total.tasks
         return {
             "version": __version__,
             "pid": os.getpid(),
             "started": self._started,
-            "now": shared.now(),
-            "stopping": self._supervisor.is_stopping,
+            "now": now,
+            "stopping": queue.is_stopping,
             "socket": config.socket_path,
             "config": config.file,
             "environment": config.environment,
             "timezone": config.timezone,
             "problems": [str(problem) for problem in problems],
             "refused": [problem.view() for problem in problems],
-            "troubles": self._troubles(),
+            "troubles": self._engine.errors(),
             "slots": {
-                "tasks": {"used": slots.tasks, "limit": config.limit},
-                "schedules": {"used": slots.schedules, "limit": config.schedule_limit},
+                "tasks": {"used": slots.used_in(Pool.TASKS), "limit": config.limit},
+                "schedules": {"used": slots.used_in(Pool.SCHEDULES), "limit": config.schedule_limit},
                 "queues": {
-                    name: {"used": slots.by_queue[name], "limit": cap} for name, cap in config.queues.items()
+                    name: {"used": slots.holders_of(QUEUE_GATE + name), "limit": cap}
+                    for name, cap in config.queues.items()
                 },
             },
-            "tasks": {status: counts[status] for status in Status},
-            **self._survey_backlog(caller),
-            **schedules,
-            "runs": self._supervisor.metrics.runs(caller.scope),
-            "start_delay": self._supervisor.metrics.start_delay(caller.scope),
-            "loop_lag": histogram_view([shared.loop.lag]),
+            "tasks": self._count_tasks(caller.scope),
+            "backlog": {
+                "tasks": waiting.tasks,
+                "more": waiting.more,
+                "schedules": waiting.schedules,
+                "seconds": 0 if waiting.since is None else max(0, now - waiting.since),
+            },
+            "next_task": None
+            if coming is None
+            else {
+                "id": coming.id,
+                "name": coming.qualified_tag or coming.action,
+                "next": coming.start_at or now,
+            },
+            "schedules": schedules.counts,
+            "failing": list(map(self._schedule_api.view, schedules.failing)),
+            "upcoming": list(map(self._schedule_api.view, schedules.upcoming)),
+            "runs": self._metrics.runs(caller.scope),
+            "start_delay": self._metrics.start_delay(caller.scope),
+            "loop_lag": histogram_view([self._loop.lag]),
         }
 
-    def _survey_schedules(self, caller: Caller) -> Generator[None, None, View]:
-        schedules = list(self._scheduler.schedules.values())
+    def _survey_schedules(self, caller: Caller) -> Steps[_ScheduleSurvey]:
         total = paused = 0
         failing: list[Schedule] = []
         coming: list[tuple[float, Schedule]] = []
-        for first in range(0, len(schedules), _SCHEDULES_PER_STEP):
-            if first:
-                yield
-            for schedule in self._schedule_api.visible(
-                caller, schedules[first : first + _SCHEDULES_PER_STEP]
-            ):
+        for piece in pieces(list(self._engine.scheduler.schedules.values()), _SCHEDULES_PER_STEP):
+            for schedule in self._schedule_api.visible(caller, piece):
                 state = schedule.state
                 total += 1
                 if state.recent and state.recent[-1].status.is_failure:
@@ -111,42 +128,12 @@ class Health:
                 elif start := schedule.next_start:
                     coming.append((start, schedule))
             coming = heapq.nsmallest(_MAX_UPCOMING, coming, key=itemgetter(0))
-        return {
-            "schedules": {"total": total, "paused": paused, "failing": len(failing)},
-            "failing": [schedule_view(schedule) for schedule in failing[:_MAX_FAILING]],
-            "upcoming": [schedule_view(schedule) for _, schedule in coming],
-        }
+            yield
+        counts = replies.ScheduleCounts(total=total, paused=paused, failing=len(failing))
+        return _ScheduleSurvey(counts, failing[:_MAX_FAILING], [schedule for _, schedule in coming])
 
-    def _survey_backlog(self, caller: Caller) -> View:
-        """What is due and waiting for a slot, and the first task of a lane that has nothing due."""
-        store, now = self._shared.store, self._shared.now()
-        heads = ((time, lane) for lane, time in self._backlog.heads.items() if caller.may_see(lane.owner))
-        earliest = heapq.nsmallest(_MAX_LANES + 1, heads)
-        count, oldest = 0, now
-        coming: list[tuple[float, Task]] = []
-        for _, lane in earliest[:_MAX_LANES]:
-            first = store.first_in(lane)
-            if first and first.start_at is not None and first.start_at > now:
-                coming.append((first.start_at, first))
-            elif first and first.start_at is not None:
-                count += store.count_due(lane, now, MAX_COUNTED - count)
-                oldest = min(oldest, max(first.start_at, first.changed))
-        executions = self._scheduler.executions.values()
-        waiting = [each for each in executions if each.is_lined_up and caller.may_see(each.task.owner)]
-        oldest = min([oldest, *(each.ready_at for each in waiting)])
-        at, task = min(coming, key=itemgetter(0), default=(None, None))
-        return {
-            "backlog": {
-                "tasks": count,
-                "more": count >= MAX_COUNTED or any(time <= now for time, _ in earliest[_MAX_LANES:]),
-                "schedules": len(waiting),
-                "seconds": now - oldest,
-            },
-            "next_task": task and {"id": task.id, "name": task.qualified_tag or task.action, "next": at},
-        }
-
-    def _totals(self, owner: int | None, *statuses: Status) -> list[Total]:
-        return Catalogue(self._shared.store.database).totals(Selection(owner=owner, status=statuses))
-
-    def _troubles(self) -> list[str]:
-        return [trouble for trouble in (self._queue.trouble, self._scheduler.tracker.trouble) if trouble]
+    def _count_tasks(self, owner: int | None) -> dict[str, int]:
+        counts: Counter[Status] = Counter()
+        for total in self._store.totals(owner):
+            counts[total.status] += total.tasks
+        return {status: counts[status] for status in Status}

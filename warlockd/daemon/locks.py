@@ -19,12 +19,14 @@ def claim(config: Config, pidfile: str | None) -> Iterator[None]:
         umask = os.umask(0o022)  # Every user must be able to reach the socket, and none to replace it.
         try:
             os.makedirs(config.runtime_path, 0o700, exist_ok=True)
-            with contextlib.suppress(OSError):  # The file names the holder, and the folder needs no room.
+            with contextlib.suppress(
+                OSError
+            ):  # This lock names its holder, but only the next works on a full disk.
                 held.callback(PidLock(f"{config.runtime_path}/warlockd.lock", config.runtime_path).close)
             held.callback(os.close, lock_folder(config.runtime_path))
             os.makedirs(os.path.dirname(config.socket_path), 0o755, exist_ok=True)
             held.callback(PidLock(f"{config.socket_path}.lock", config.socket_path).close)
-            _require_silence(config.socket_path)
+            _require_no_listener(config.socket_path)
             if pidfile:
                 held.callback(_lock_pidfile(pidfile).close)
         finally:
@@ -32,8 +34,8 @@ def claim(config: Config, pidfile: str | None) -> Iterator[None]:
         yield
 
 
-def _require_silence(path: str) -> None:
-    """The lock speaks only for daemons like this one, and only while nobody deletes its file."""
+def _require_no_listener(path: str) -> None:
+    """The lock stops only another warlockd, and only while nobody deletes its file."""
     if is_listening(path):
         raise WarlockdError(f"something is already listening on {path}: stop it, or change socket.path")
 

@@ -15,9 +15,11 @@ _NOUNS = {Kind.TASK: "Task", Kind.INTERVAL: "Interval", Kind.HANDLER: "Error han
 
 
 class RunLog:
-    def __init__(self, log: Log, task: Task, work: Payload | None = None) -> None:
+    """Writes the lines about one task, each with its name and its fields for the journal."""
+
+    def __init__(self, log: Log, task: Task, payload: Payload | None = None) -> None:
         name = task.qualified_tag or task.action
-        if not task.tag and not task.kind.is_scheduled and (not work or "command" in work.action):
+        if not task.tag and not task.kind.is_scheduled and (not payload or "command" in payload.action):
             name = next(iter(name.split()), "").partition("=")[0]  # The rest of a command is its arguments.
         name = printable(name[:200])
         self.speaker = f"{task.id} {name[:40]}"
@@ -34,7 +36,7 @@ class RunLog:
 
     def ended(self, run: Run, retry_delay: float | None) -> None:
         level, ending = _ENDINGS[run.status]
-        text = f"{ending} after {format_duration(max(0, run.finished - run.started))}"
+        text = f"{ending} after {format_duration(max(0, (run.finished or run.started) - run.started))}"
         if run.cpu is not None and run.memory is not None:
             text += f" (CPU {format_duration(run.cpu)}, peak memory {format_size(run.memory)})"
         if retry_delay is not None:

@@ -14,7 +14,8 @@ def build_run_spec(task: Task, payload: Payload, config: Config, access: Access)
     app = config.settings_of(task.app)
     if task.app and task.app != app.name:
         raise InvalidTask(f"the app {task.app} is no longer configured")
-    if task.app and not task.kind.is_scheduled and access.uid_of(app.user) != task.owner:
+    runs_as_app = task.app and (payload.inherits_user or not task.kind.is_scheduled)
+    if runs_as_app and access.uid_of(app.user) != task.owner:
         raise PermissionDenied(f"the app {task.app} has another user than when the task was submitted")
     account = access.account_to_run(task.owner, payload.submitter)
 

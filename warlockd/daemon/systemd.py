@@ -11,17 +11,25 @@ from warlockd.model import printable
 
 _STATUS_DELAY = 0.25
 _RETRY_DELAY = 0.5
+_SLOWEST_UPGRADE = 900
 
 
 class ServiceManager:
+    """Reports readiness and status to systemd, and answers its watchdog. Without systemd it does nothing."""
+
     def __init__(self, loop: Loop, describe: Callable[[], str]) -> None:
         self._notifier = Notifier()
         self._describe = describe
         self._phase = ""
         self._line = ""
         self._status_timer = Timer(loop, self._send_status)
-        self._watchdog_timer = Timer(loop, self._pat_watchdog)
+        self._watchdog_timer = Timer(loop, self._notify_watchdog)
         self._retry_timer = Timer(loop, self._send)
+
+    def allow_slow_start(self) -> None:
+        """Upgrading a large task store can take longer than systemd would wait."""
+        self._notifier.extend_timeout(_SLOWEST_UPGRADE)
+        self._send()
 
     def announce_ready(self) -> None:
         if not self._phase:  # A signal may have stopped the daemon in its very first turn.
@@ -29,7 +37,7 @@ class ServiceManager:
         self._send_status()
         if self._notifier.watchdog_period:
             faulthandler.enable(2)  # The watchdog's SIGABRT then logs where the loop was stuck.
-            self._pat_watchdog()
+            self._notify_watchdog()
 
     def announce_stop(self, seconds: float, *, restarting: bool) -> None:
         # A restart keeps the process, which systemd knows as a reload.
@@ -48,11 +56,12 @@ class ServiceManager:
         try:
             yield
         finally:
-            self._notifier.ready()
+            if not self._phase:  # The daemon may have begun to stop between two steps of the reload.
+                self._notifier.ready()
             self._send_status()
 
     def refresh_status(self) -> None:
-        """Soon, so that a busy daemon does not keep systemd busy too."""
+        """Sends the status after a short delay, so that a busy daemon does not keep systemd busy too."""
         if self._notifier.is_heard:
             self._status_timer.ensure(_STATUS_DELAY)
 
@@ -63,8 +72,8 @@ class ServiceManager:
                 self._notifier.status(line)
         self._send()
 
-    def _pat_watchdog(self) -> None:
-        # From a timer of the loop itself, so that a loop that is stuck is found out.
+    def _notify_watchdog(self) -> None:
+        # This runs from a timer of the loop itself, so that systemd notices a loop that is stuck.
         self._notifier.alive()
         self._watchdog_timer.set(self._notifier.watchdog_period)
         self._send_status()

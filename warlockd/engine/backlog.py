@@ -1,100 +1,51 @@
-"""Whose turn it is. The tasks stay in the store: memory holds one time for each lane of them."""
+"""A summary of what waits, for `warlockd status`. It reads only the front of each line."""
 
-import heapq
-import itertools
-import math
-from collections.abc import Callable
+from itertools import islice
+from typing import NamedTuple
 
-from warlockd.store.records import Lane, Task
-from warlockd.store.sqlite.tasks import TaskStore
+from warlockd.engine import lifecycle
+from warlockd.engine.admission import QUEUE_GATE
+from warlockd.steps import Steps
+from warlockd.store.interface import TaskStore
+from warlockd.store.records import SLOT, TIME, Pool, Task
+
+MAX_COUNTED = 1000
+"""A backlog is counted up to this many. Beyond that, the age of its oldest task says more."""
+
+_MAX_QUEUES = 50
 
 
-class Backlog:
-    """A lane's time is never later than its first task's. It may be earlier, which `take` puts right."""
+class Backlog(NamedTuple):
+    """What is due, and waits for a slot or for room in its queue."""
 
-    def __init__(self, store: TaskStore) -> None:
-        self.heads: dict[Lane, float] = {}
-        self._store = store
-        self._timeline: list[tuple[float, Lane]] = []
-        self._ready: dict[tuple[int, str], list[int]] = {}
-        """For each owner and queue, a heap of the (negated) priorities whose time has come."""
-        self._is_ready: set[Lane] = set()
-        self._turns = itertools.count(1)
-        self._last_turn: dict[int, int] = {}
+    tasks: int
+    more: bool
+    """Whether counting stopped at `tasks`."""
+    schedules: int
+    since: float | None
+    next_task: Task | None
+    """The first submitted task that is not due yet."""
 
-    @property
-    def next_time(self) -> float:
-        """When a lane that is not ready yet will be."""
-        while self._timeline and self._is_outdated(*self._timeline[0]):
-            heapq.heappop(self._timeline)
-        return self._timeline[0][0] if self._timeline else math.inf
 
-    def load(self) -> None:
-        self.heads = dict(self._store.lanes())
-        self._ready, self._is_ready = {}, set()
-        self._rebuild_timeline()
-
-    def note(self, task: Task) -> None:
-        if task.start_at is not None and task.start_at < self.heads.get(task.lane, math.inf):
-            self._set_head(task.lane, task.start_at)
-
-    def has_due(self, now: float, has_room: Callable[[str], bool]) -> bool:
-        """Whether a task may be waiting that could start now."""
-        self._promote(now)
-        return any(has_room(queue) for _, queue in self._ready)
-
-    def take(self, now: float, has_room: Callable[[str], bool], running: Callable[[int], int]) -> Task | None:
-        """The next to start: the user with the fewest runs, the highest priority, the earliest due."""
-        self._promote(now)
-        while lanes := [Lane(*key, -heap[0]) for key, heap in self._ready.items() if has_room(key[1])]:
-            lane = min(
-                lanes,
-                key=lambda lane: (
-                    running(lane.owner),
-                    self._last_turn.get(lane.owner, 0),
-                    lane.owner,
-                    -lane.priority,
-                    self.heads[lane],
-                ),
-            )
-            task = self._store.first_in(lane)
-            if task is None or task.start_at is None:
-                self._demote(lane)
-                del self.heads[lane]
-            elif task.start_at > now:
-                self._demote(lane)
-                self._set_head(lane, task.start_at)
+def survey(store: TaskStore, gates: list[str], owner: int | None) -> Steps[Backlog]:
+    """Of one user's tasks, or else of all."""
+    queues = (gate for gate in gates if gate.startswith(QUEUE_GATE))
+    tasks = schedules = 0
+    waiting: list[float] = []
+    coming: list[Task] = []
+    for waiting_for in (TIME, SLOT, *islice(queues, _MAX_QUEUES)):
+        for lane in store.lanes(waiting_for):
+            if owner not in (None, lane.owner) or not (first := store.earliest(waiting_for, lane)):
+                continue
+            if waiting_for == TIME:
+                coming += [first] if lane.pool is not Pool.SCHEDULES else []
+                continue
+            waiting.append(lifecycle.waiting_since(first))
+            if lane.pool is Pool.SCHEDULES:
+                schedules += store.count(waiting_for, lane, MAX_COUNTED)
             else:
-                known, self.heads[lane] = self.heads[lane], task.start_at
-                if known == task.start_at or len(lanes) == 1:
-                    self._last_turn[lane.owner] = next(self._turns)
-                    return task
-        return None
-
-    def _promote(self, now: float) -> None:
-        while self.next_time <= now:
-            lane = heapq.heappop(self._timeline)[1]
-            self._is_ready.add(lane)
-            heapq.heappush(self._ready.setdefault((lane.owner, lane.queue), []), -lane.priority)
-
-    def _demote(self, lane: Lane) -> None:
-        self._is_ready.remove(lane)
-        priorities = self._ready[lane.owner, lane.queue]
-        heapq.heappop(priorities)
-        if not priorities:
-            del self._ready[lane.owner, lane.queue]
-
-    def _set_head(self, lane: Lane, time: float) -> None:
-        self.heads[lane] = time
-        if lane not in self._is_ready:
-            heapq.heappush(self._timeline, (time, lane))
-            if len(self._timeline) > 2 * len(self.heads) + 64:
-                self._rebuild_timeline()
-
-    def _is_outdated(self, time: float, lane: Lane) -> bool:
-        return self.heads.get(lane) != time or lane in self._is_ready
-
-    def _rebuild_timeline(self) -> None:
-        self._timeline = sorted(
-            (time, lane) for lane, time in self.heads.items() if lane not in self._is_ready
-        )
+                tasks += store.count(waiting_for, lane, MAX_COUNTED - tasks)
+            yield
+    more = tasks >= MAX_COUNTED or (tasks > 0 and next(queues, None) is not None)
+    next_task = min(coming, key=lambda task: task.start_at or 0, default=None)
+    return Backlog(tasks, more, schedules, min(waiting, default=None), next_task)

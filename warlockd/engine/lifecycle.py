@@ -1,12 +1,37 @@
-"""How a task moves from state to state. Pure: each function returns the task as it next stands."""
+"""How a task moves from status to status. Each function is pure, and returns the task as it next stands.
+
+    pending --begun--> running --ended--> complete, error, timeout, interrupted or cancelled
+       ^                  |                          |
+       +-----ended--------+                          |    to a retry, or an interval's next period
+       +-----renewed---------------------------------+    by `warlockd retry`
+
+These rules hold for every kind of task. `admission.py` says what a pending one waits for.
+"""
 
 import math
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from warlockd.config.resolved import RetryPolicy
 from warlockd.model import MAX_SECONDS, Status
-from warlockd.store.records import Kind, Payload, Task
+from warlockd.store.records import Kind, Payload, Run, Task
+
+
+class Ending(NamedTuple):
+    """The end of a run, or of a task that was cancelled while it was pending."""
+
+    task: Task
+    run: Run | None = None
+    retry_delay: float | None = None
+    """Seconds until the next attempt. None if the execution is over."""
+
+    @property
+    def status(self) -> Status | None:
+        """How the execution ended, if it has. An interval is pending again by then."""
+        if self.retry_delay is not None:
+            return None
+        return self.run.status if self.run else self.task.status
 
 
 def begun(task: Task, now: float) -> Task:
@@ -21,43 +46,32 @@ def begun(task: Task, now: float) -> Task:
         started=now,
         changed=now,
         start_at=None,
+        waiting_for=None,
         attempts=task.attempts + 1,
         runs=task.runs + 1,
     )
 
 
-def retry_delay(policy: RetryPolicy, task: Task, work: Payload, status: Status) -> float | None:
-    """Seconds until the next run, or None when the execution is over."""
-    if task.cancelling or task.kind is Kind.HANDLER:
-        return None
-    if status is Status.INTERRUPTED:
-        return 0 if work.rerun_interrupted else None
-    retries = policy.retries if work.retries is None else work.retries
-    if status is not Status.ERROR or task.attempts > retries:
-        return None
-    try:
-        return min(policy.delay * math.pow(policy.backoff, task.attempts - 1), MAX_SECONDS)
-    except OverflowError:
-        return MAX_SECONDS if policy.delay else 0
+def current_run(task: Task) -> Run:
+    """The run of a running task, with nothing known of its end."""
+    return Run(task.runs, task.execution, task.attempts, task.due, task.started or task.changed)
 
 
-def awaiting_retry(task: Task, delay: float, now: float) -> Task:
-    # The scheduler keeps the time for its own executions, which do not outlive the daemon.
-    start_at = None if task.kind.is_scheduled else now + delay
-    return replace(task, status=Status.PENDING, start_at=start_at, relative=True, changed=now)
-
-
-def concluded(task: Task, status: Status, now: float) -> Task:
-    """Its execution is over. An interval goes on to its next, whatever became of this one."""
-    if task.period and not task.cancelling:
-        return renewed(task, task.due + task.period, now)
-    return replace(task, status=status, start_at=None, changed=now, cancelling=False)
+def ended(task: Task, payload: Payload, run: Run, policy: RetryPolicy, now: float) -> Ending:
+    """Its run has ended, in the way that `run` says."""
+    run = replace(run, finished=now, status=Status.CANCELLED if task.cancelling else run.status)
+    delay = _retry_delay(policy, task, payload, run.status)
+    if delay is None:
+        return Ending(_concluded(task, run.status, now), run)
+    return Ending(
+        replace(task, status=Status.PENDING, start_at=now + delay, relative=True, changed=now), run, delay
+    )
 
 
 def cancelled(task: Task, now: float) -> Task:
-    """One that is running stays so until its process has gone."""
+    """A running task stays so until its process has gone."""
     marked = replace(task, cancelling=True)
-    return marked if task.status is Status.RUNNING else concluded(marked, Status.CANCELLED, now)
+    return marked if task.status is Status.RUNNING else _concluded(marked, Status.CANCELLED, now)
 
 
 def renewed(task: Task, due: float, now: float) -> Task:
@@ -74,9 +88,28 @@ def renewed(task: Task, due: float, now: float) -> Task:
     )
 
 
-def shifted(task: Task, seconds: float) -> Task:
-    """The clock has been stepped during its run. The run keeps its length, and an interval its pace."""
-    due = task.due + seconds if task.period and seconds < 0 else task.due
-    return replace(
-        task, due=due, changed=task.changed + seconds, started=task.started and task.started + seconds
-    )
+def waiting_since(task: Task) -> float:
+    """When a pending task could first have started. A task submitted for a past time was not late then."""
+    start_at = task.changed if task.start_at is None else task.start_at
+    return start_at if task.kind.is_scheduled else max(start_at, task.changed)
+
+
+def _retry_delay(policy: RetryPolicy, task: Task, payload: Payload, status: Status) -> float | None:
+    if task.cancelling or task.kind is Kind.HANDLER:
+        return None
+    if status is Status.INTERRUPTED:
+        return 0 if payload.rerun_interrupted else None
+    retries = policy.retries if payload.retries is None else payload.retries
+    if status is not Status.ERROR or task.attempts > retries:
+        return None
+    try:
+        return min(policy.delay * math.pow(policy.backoff, task.attempts - 1), MAX_SECONDS)
+    except OverflowError:
+        return MAX_SECONDS if policy.delay else 0
+
+
+def _concluded(task: Task, status: Status, now: float) -> Task:
+    """Its execution is over. An interval goes on to its next, whatever became of this one."""
+    if task.period and not task.cancelling:
+        return renewed(task, task.due + task.period, now)
+    return replace(task, status=status, start_at=None, waiting_for=None, changed=now, cancelling=False)

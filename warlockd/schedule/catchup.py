@@ -82,13 +82,16 @@ def tracked(entries: Iterable[Entry]) -> tuple[list[Entry], list[Message]]:
         if not entry.when.recurs:
             continue
         if entry.key in by_key:
-            text = (
-                f"Schedule '{printable(entry.name)}' has the same identity as another schedule, "
-                "so it can't be caught up. Give each schedule a unique tag."
-            )
-            warnings.append((Level.WARN, text))
+            warnings.append(same_identity_warning(entry))
         by_key.setdefault(entry.key, entry)
     return list(by_key.values()), warnings
+
+
+def same_identity_warning(entry: Entry) -> Message:
+    return Level.WARN, (
+        f"Schedule '{printable(entry.name)}' has the same identity as another schedule, "
+        "so it can't be caught up. Give each schedule a unique tag."
+    )
 
 
 def running_message(entry: Entry, due: float) -> str:

@@ -1,12 +1,32 @@
-"""What the task store holds: tasks, their work, their runs, and what is remembered of each schedule."""
+"""What the task store holds: tasks, their payloads, their runs, and what is remembered of each schedule.
+
+These are stored as JSON. A field may be added at the end, with a default. Any other change needs a migration.
+"""
 
 import enum
-from collections.abc import Sequence
 from typing import Annotated, Any, NamedTuple
 
+import msgspec
 from msgspec import Meta, Raw, Struct, field
 
 from warlockd.model import MAIN_APP, Action, Command, Status, split_name
+from warlockd.schedule.decision import Decision
+
+TIME = "time"
+"""What a task waits for until its `start_at`."""
+SLOT = "slot"
+"""What a task waits for once it is ready. Anything else that it can wait for is the name of a gate."""
+
+ROW_OVERHEAD = 300
+"""Roughly the bytes that a task or a run takes beside its texts."""
+
+
+class Pool(enum.IntEnum):
+    """Which slots a task takes. Where two want the same place in a queue, the lower goes first."""
+
+    SCHEDULES = 0
+    HANDLERS = 1
+    TASKS = 2
 
 
 class Kind(enum.StrEnum):
@@ -22,7 +42,10 @@ class Kind(enum.StrEnum):
     @property
     def is_scheduled(self) -> bool:
         """Whether it is an execution of a configured schedule."""
-        return self in (Kind.OCCURRENCE, Kind.CATCHUP, Kind.MANUAL)
+        return self not in _UNSCHEDULED_POOLS
+
+
+_UNSCHEDULED_POOLS = {Kind.TASK: Pool.TASKS, Kind.INTERVAL: Pool.TASKS, Kind.HANDLER: Pool.HANDLERS}
 
 
 class Context(Struct, frozen=True, forbid_unknown_fields=True):
@@ -34,14 +57,16 @@ class Context(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Submitter(Struct, frozen=True):
+    """Who sent a task. Their permission is checked again when it starts."""
+
     uid: int
     gid: int
     granted: tuple[int, ...] = ()
-    """Allowed groups that its process had without the user database listing them."""
+    """Allowed groups that the submitting process had without the user database listing them."""
 
 
 class Payload(Struct, omit_defaults=True):
-    """What a task does. It never changes. None leaves a setting to the app."""
+    """What a task does. It never changes once the task has run. None leaves a setting to the app."""
 
     action: dict[str, Any]
     params: Raw = Raw(b"[]")
@@ -53,6 +78,8 @@ class Payload(Struct, omit_defaults=True):
     rerun_interrupted: bool = False
     rlimits: dict[str, int] = field(default_factory=dict)
     submitter: Submitter | None = None
+    inherits_user: bool = False
+    """Whether its schedule names no user, and so runs as whoever the app does."""
 
 
 def encode_action(action: Action) -> dict[str, Any]:
@@ -64,20 +91,22 @@ def encode_action(action: Action) -> dict[str, Any]:
 
 
 class Lane(NamedTuple):
-    """Pending tasks that differ, as far as their turn goes, only in when they may start."""
+    """One user's tasks in one pool. They start by priority, and then by `start_at`."""
 
+    pool: Pool
     owner: int
-    queue: str
-    priority: int
 
 
-class Task(Struct, gc=False):
+class Task(Struct, array_like=True, gc=False):
+    """A task as it stands at one moment. Each change makes a new object."""
+
     id: str
     kind: Kind
     owner: int
     app: str
     """Empty for the caller's own context."""
     action: str
+    """The action's name for people. The payload has what runs."""
     submitted: float
     due: float
     """When its latest execution was, or is, meant to start."""
@@ -90,14 +119,21 @@ class Task(Struct, gc=False):
     """A schedule's key, or the fingerprint that identical intervals share."""
     status: Status = Status.PENDING
     start_at: float | None = None
-    """When the queue may start its next run. None unless it is waiting there."""
+    """When its next run may start. None unless it is pending."""
     relative: bool = False
     """Whether `start_at` came from a delay, and so moves when the clock is set back."""
     cancelling: bool = False
     execution: int = 1
     attempts: int = 0
+    """The runs of its latest execution."""
     runs: int = 0
     started: float | None = None
+    waiting_for: str | None = None
+    """`TIME`, `SLOT` or a gate. None unless it is pending."""
+    occurrence: float | None = None
+    """The due time that it holds in its series. No two tasks hold the same."""
+    may_overlap: bool = False
+    """Whether it may start beside an earlier execution of its schedule."""
 
     @property
     def qualified_tag(self) -> str | None:
@@ -106,20 +142,40 @@ class Task(Struct, gc=False):
         return f"{self.app}/{self.tag}" if self.tag and is_in_drop_in else self.tag
 
     @property
+    def pool(self) -> Pool:
+        return _UNSCHEDULED_POOLS.get(self.kind, Pool.SCHEDULES)
+
+    @property
     def lane(self) -> Lane:
-        return Lane(self.owner, self.queue, self.priority)
+        return Lane(self.pool, self.owner)
+
+    @property
+    def state(self) -> tuple[object, ...]:
+        """What an update expects to find unchanged."""
+        return self.status, self.waiting_for, self.execution, self.runs, self.cancelling
+
+    @property
+    def is_waiting_occurrence(self) -> bool:
+        """Whether a schedule inserted it by itself, and it has never started."""
+        return not self.runs and self.kind in (Kind.OCCURRENCE, Kind.CATCHUP)
 
 
-class Run(Struct, gc=False):
-    """A run that is over."""
+def size_of(task: Task, payload: Payload | bytes) -> int:
+    """The bytes that a task counts for against its user's limits. Its runs are counted apart."""
+    body = payload if isinstance(payload, bytes) else msgspec.json.encode(payload)
+    return len(body) + len(task.action) + 3 * len(task.tag or "") + ROW_OVERHEAD
+
+
+class Run(Struct, array_like=True, gc=False):
+    """One process's attempt at a task. It is stored as it starts, and again as it ends."""
 
     number: int
     execution: int
     attempt: int
     due: float
     started: float
-    finished: float
-    status: Status
+    finished: float | None = None
+    status: Status = Status.RUNNING
     exit_code: int | None = None
     cpu: float | None = None
     memory: int | None = None
@@ -141,6 +197,8 @@ class Mark(Struct, array_like=True, gc=False):
     catchup: bool = False
     handled_through: float = 0
     """The latest occurrence that was dealt with: `due`, unless later ones were skipped."""
+    task_id: str | None = None
+    """The execution that it describes, until that is over."""
 
     def __post_init__(self) -> None:
         self.handled_through = max(self.due, self.handled_through)
@@ -156,29 +214,15 @@ class Result(Struct, array_like=True, gc=False):
 
 
 class ScheduleState(Struct, omit_defaults=True):
+    """What is remembered of a schedule from one start of the daemon to the next."""
+
     key: str
     paused: bool = False
     last_success: float | None = None
     recent: tuple[Result, ...] = ()
     mark: Mark | None = None
-
-
-class Change(NamedTuple):
-    """A task as it now stands, and the run that brought it there."""
-
-    task: Task
-    work: Payload | None = None
-    """Needed only where the store may not have the task yet."""
-    run: Run | None = None
-
-
-class Submission(NamedTuple):
-    """New tasks that differ only in their ids and params. `task` and `work` are the first one's."""
-
-    task: Task
-    work: Payload
-    ids: list[str]
-    batch: Sequence[Raw]
+    decision: Decision | None = None
+    """The fate of its latest occurrence."""
 
 
 class Selection(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -192,11 +236,23 @@ class Selection(Struct, kw_only=True, forbid_unknown_fields=True):
     since: float | None = None
     until: float | None = None
 
+    def matches(self, task: Task) -> bool:
+        return (
+            self.owner in (None, task.owner)
+            and (not self.status or task.status in self.status)
+            and self.tag in (None, task.tag)
+            and self.app in (None, task.app)
+            and self.queue in (None, task.queue)
+            and (self.since is None or task.changed >= self.since)
+            and (self.until is None or task.changed <= self.until)
+        )
+
 
 class Total(NamedTuple):
+    """How many tasks one user has with one status in one app, and their size in bytes."""
+
     owner: int
-    app: str
-    queue: str
     status: Status
+    app: str
     tasks: int
     size: int

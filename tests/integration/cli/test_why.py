@@ -101,7 +101,7 @@ def test_after_an_outage(daemon):
     daemon.stop()
     daemon.start(at="2030-03-07T15:00")
     expect(daemon, "wanted", "caught-up")
-    expect(daemon, "too-old", "skipped", "The log from then")
+    expect(daemon, "too-old", "missed", "older than the catch-up window")
 
 
 def test_with_catch_up_off(daemon):

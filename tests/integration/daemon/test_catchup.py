@@ -137,7 +137,7 @@ def test_only_an_interrupted_execution_runs_again_and_only_if_it_asked(stage, en
         "retrying": {"job": "fail", "retries": 1},
         "by-hand": {"job": "hold"},
     }
-    statuses = {"cut": left, "retrying": left, "by-hand": "cancelled"}
+    statuses = {"cut": left, "retrying": "error" if ending == "stop" else "running", "by-hand": "cancelled"}
     stage.configure(
         *(schedule(name, TWICE_DAILY, **more) for name, more in kinds.items()),
         *(
@@ -163,11 +163,11 @@ def test_only_an_interrupted_execution_runs_again_and_only_if_it_asked(stage, en
     assert stage.daemon.history()["error"]["exit_code"] == 3
 
     stage.start("13:00")
-    assert stage.new() == ["by-hand+ 12:00*", "cut+ 12:00*", "retrying+ 12:00*"]
+    assert stage.new() == ["by-hand+ 12:00*", "cut+ 12:00*", "retrying 12:00", "retrying+ 12:00"]
     stage.expect_log("NOTICE", f"The last execution of schedule 'cut+', due at {NOON}, was interrupted.")
     assert [result["status"] for result in stage.why("cut")["recent"]] == ["interrupted"]
     assert stage.records()["stale+"] == "skipped 12:00"
-    assert stage.go_to("14:00") == ["retrying+ 12:00*"], "only the new execution is retried"
+    assert stage.go_to("14:00") == [], "the retries have been used"
     assert stage.records()["retrying+"] == "error 12:00"
 
 

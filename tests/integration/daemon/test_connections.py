@@ -39,7 +39,8 @@ class Bench:
         self.faults, self.actions, self.open, self.peers = [], {}, [], []
         self.path = str(folder / "socket")
         self.loop = Loop(StillClock(), self.faults.append)
-        access = Access(self.loop.clock, ConfigSource(str(folder / "agent.json"), None).load())
+        config = ConfigSource(str(folder / "agent.json"), None).load()
+        access = Access(self.loop.clock, lambda: config)
         handlers = {
             requests.Ping: lambda *_: "pong",
             requests.Get: lambda _, request: self.actions[request.id](),

@@ -8,10 +8,6 @@ import pytest
 
 from tests.integration.users.conftest import host, software  # noqa: F401
 from tests.support.waiting import PATIENCE
-from warlockd.engine.backlog import Backlog
-from warlockd.model import Status
-from warlockd.store.records import Change, Kind, Payload, Submission, Task
-from warlockd.store.sqlite.tasks import TaskStore
 
 
 def order_of_starts(client, ids):
@@ -88,50 +84,3 @@ def test_free_slots_are_shared_between_users(host):  # noqa: F811
         root.cancel_task(task_id)
         root.wait(task_id, PATIENCE)
         assert running() == expected
-
-
-@pytest.mark.parametrize("seed", range(12))
-def test_the_backlog_agrees_with_a_plain_sort(tmp_path, seed):
-    dice = random.Random(seed)
-    store = TaskStore(str(tmp_path / "tasks.db"), print)
-    backlog, pending, running, last_turn, now = Backlog(store), {}, Counter(), Counter(), 0.0
-
-    def end(task):
-        task.status, task.start_at = Status.CANCELLED, None
-        store.commit(Change(task))
-        del pending[task.id]
-
-    for step in range(1, 400):
-        move = dice.random()
-        if move < 0.45:
-            due = now + dice.uniform(-20, 20)
-            lane = {"queue": dice.choice(["", "a", "b"]), "priority": dice.randint(-1, 1)}
-            task = Task(
-                f"{step:020x}", Kind.TASK, dice.randrange(3), "", "a:b", now, due, now, start_at=due, **lane
-            )
-            store.submit(Submission(task, Payload({}), [task.id], [Payload({}).params]))
-            backlog.note(task)
-            pending[task.id] = task
-        elif move < 0.52 and pending:
-            end(dice.choice(list(pending.values())))
-        elif move < 0.62:
-            now += dice.uniform(0, 8)
-            running[dice.randrange(3)] //= 2
-        elif move < 0.64:
-            backlog.load()
-        else:
-            open_queues = dice.sample(["", "a", "b"], dice.randint(1, 3))
-            ready = [task for task in pending.values() if task.due <= now and task.queue in open_queues]
-            ready.sort(key=lambda t: (running[t.owner], last_turn[t.owner], t.owner, -t.priority, t.due))
-            assert backlog.has_due(now, open_queues.__contains__) or not ready
-            assert backlog.take(now, open_queues.__contains__, running.__getitem__) == (
-                ready[0] if ready else None
-            )
-            if ready:
-                running[ready[0].owner] += 1
-                last_turn[ready[0].owner] = step
-                end(ready[0])
-            else:
-                coming = [task.due for task in pending.values() if task.queue in open_queues]
-                assert now < backlog.next_time <= min(coming, default=float("inf"))
-    store.close()

@@ -197,9 +197,7 @@ def test_a_batch_over_a_limit_is_refused_before_any_of_it_is_written(capped):
 
 
 def test_unfinished_tasks_are_limited_in_number_and_in_size(daemon):
-    limits = program_with(
-        store__sqlite__tasks__MAX_UNFINISHED=5, store__sqlite__tasks__MAX_UNFINISHED_SIZE=100_000
-    )
+    limits = program_with(engine__intake__MAX_UNFINISHED=5, engine__intake__MAX_UNFINISHED_SIZE=100_000)
     client = daemon.start(program=limits).client
     ids = [client.exec_delay(9999, "jobs:nothing", tag=f"tag-{number}") for number in range(5)]
     with pytest.raises(InvalidTask, match="may have 5 unfinished tasks"):

@@ -14,6 +14,7 @@ Name = Annotated[str, Meta(max_length=65536)]
 Seconds = Annotated[float, Meta(ge=0, le=MAX_SECONDS)]
 Small = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
 Count = Annotated[int, Meta(ge=0, lt=2**31)]
+Serial = Annotated[int, Meta(ge=0, le=2**62)]
 PageSize = Annotated[int, Meta(ge=1, le=200)]
 
 ADVICE = {
@@ -39,6 +40,8 @@ def _op_name(class_name: str) -> str:
 
 
 class Request(Struct, tag_field="op", tag=_op_name, kw_only=True, forbid_unknown_fields=True):
+    """What every request has. Its `op` is the name of its class, in lower case with underscores."""
+
     v: int
     ref: Ref = None
 
@@ -46,9 +49,10 @@ class Request(Struct, tag_field="op", tag=_op_name, kw_only=True, forbid_unknown
 class Submit(Request, kw_only=True):
     action: Any
     params: Raw = Raw(b"[]")
-    batch: list[Raw] | None = None
+    batch: Raw = Raw(b"null")
+    """This and `ids` can be too long to decode at once, so `submissions.py` does that in steps."""
     kwargs: Raw = Raw(b"{}")
-    ids: list[NewId] | None = None
+    ids: Raw = Raw(b"null")
     delay: Seconds | None = None
     at: Annotated[float, Meta(ge=-MAX_SECONDS * 3, le=MAX_SECONDS * 8)] | None = None
     every: Seconds | None = None
@@ -95,7 +99,7 @@ class Retry(AboutTask):
 
 class Selecting(Request, kw_only=True):
     where: Selection = msgspec.field(default_factory=Selection)
-    after: tuple[float, Annotated[int, Meta(ge=0, le=2**62)]] | None = None
+    after: tuple[float, Serial, Serial] | None = None
 
 
 class Tasks(Selecting, kw_only=True):

@@ -2,13 +2,13 @@
 
 import fnmatch
 import re
+from collections.abc import Callable
 
+from warlockd import replies
 from warlockd.daemon.api.connection import Exchange
-from warlockd.daemon.api.views import task_view
-from warlockd.daemon.events import Event
-from warlockd.daemon.shared import Shared
+from warlockd.daemon.events import Event, Events
 from warlockd.errors import Unavailable, WaitTimeout
-from warlockd.host.loop import Timer
+from warlockd.host.loop import Loop, Timer
 from warlockd.model import format_duration
 from warlockd.store.records import Run, Task
 
@@ -19,13 +19,24 @@ _QUIET_SECONDS = 0.25
 
 
 class Waiter:
-    def __init__(self, shared: Shared, exchange: Exchange, task: Task, timeout: float | None = None) -> None:
-        self._shared = shared
+    """Answers with a task's `view` once the task is over."""
+
+    def __init__(
+        self,
+        loop: Loop,
+        events: Events,
+        exchange: Exchange,
+        task_id: str,
+        view: Callable[[Task, Run | None], replies.Task],
+        timeout: float | None = None,
+    ) -> None:
+        self._events = events
+        self._view = view
         self._exchange = exchange
-        self._task_id = task.id
-        self._timer = Timer(shared.loop, lambda: self._give_up(timeout or 0))
+        self._task_id = task_id
+        self._timer = Timer(loop, lambda: self._time_out(timeout or 0))
         exchange.keep_open(self._close)
-        shared.events.watch(task.id, self)
+        events.watch(task_id, self)
         if timeout is not None:
             self._timer.set(timeout)
 
@@ -34,20 +45,19 @@ class Waiter:
 
     def changed(self, task: Task, run: Run | None) -> None:
         if task.status.is_over:
-            last = run or next(iter(self._shared.store.runs(task, 1) if task.runs else ()), None)
-            self._exchange.finish(task_view(self._shared, task, last))
+            self._exchange.finish(self._view(task, run))
 
-    def _give_up(self, timeout: float) -> None:
+    def _time_out(self, timeout: float) -> None:
         message = f"the task {self._task_id} is not over after {format_duration(timeout)}"
         self._exchange.fail(WaitTimeout(message, self._task_id))
 
     def _close(self) -> None:
         self._timer.cancel()
-        self._shared.events.unwatch(self._task_id, self)
+        self._events.unwatch(self._task_id, self)
 
 
 class Follower(Waiter):
-    """One that falls behind misses output. It never slows the run."""
+    """Passes on a task's output too. A client that falls behind misses some, and never slows the run."""
 
     _missed = 0
 
@@ -55,27 +65,27 @@ class Follower(Waiter):
         if self._exchange.connection.backlog > _MAX_BEHIND:
             self._missed += len(text)
         else:
-            self._own_up()
+            self._report_gap()
             self._exchange.item({"output": text})
 
     def changed(self, task: Task, run: Run | None) -> None:
-        self._own_up()
+        self._report_gap()
         super().changed(task, run)
 
-    def _own_up(self) -> None:
+    def _report_gap(self) -> None:
         if self._missed:
             self._exchange.item({"output": f"\n[... {self._missed} characters left out ...]\n"})
             self._missed = 0
 
 
 class Subscriber:
-    """One that falls behind is told so and dropped, since missing events unawares would be worse."""
+    """Passes on matching events. A client that falls behind is dropped, so that it misses none unawares."""
 
-    def __init__(self, shared: Shared, exchange: Exchange, pattern: str) -> None:
+    def __init__(self, events: Events, exchange: Exchange, pattern: str) -> None:
         self._exchange = exchange
         self._matches = re.compile(fnmatch.translate(pattern)).match
-        exchange.keep_open(lambda: shared.events.unsubscribe(self))
-        shared.events.subscribe(self, exchange.caller.uid)
+        exchange.keep_open(lambda: events.unsubscribe(self))
+        events.subscribe(self, exchange.caller.uid)
         exchange.item({"subscribed": pattern})
 
     def __call__(self, event: Event) -> None:
@@ -88,20 +98,20 @@ class Subscriber:
 
 
 class ChangeNotifier:
-    """Hears only that something has changed, and seldom, so that a live view costs little under a flood."""
+    """Says only that something has changed, and seldom, so that a live view costs little under a flood."""
 
-    def __init__(self, shared: Shared, exchange: Exchange) -> None:
-        self._events = shared.events
+    def __init__(self, loop: Loop, events: Events, exchange: Exchange) -> None:
+        self._events = events
         self._exchange = exchange
         self._has_news = True
-        self._quiet = Timer(shared.loop, self._tell)
+        self._quiet = Timer(loop, self._notify)
         exchange.keep_open(self._close)
-        self._events.subscribe(self._hear, exchange.caller.uid)
+        self._events.subscribe(self._on_event, exchange.caller.uid)
         self._events.change_listeners[self._notice] = None
         exchange.item({"subscribed": CHANGED})
-        self._tell()
+        self._notify()
 
-    def _hear(self, event: Event) -> None:
+    def _on_event(self, event: Event) -> None:
         self._notice(event.owner)
 
     def _notice(self, owner: int | None) -> None:
@@ -109,7 +119,7 @@ class ChangeNotifier:
             self._has_news = True
             self._quiet.ensure(0)
 
-    def _tell(self) -> None:
+    def _notify(self) -> None:
         if self._has_news and self._exchange.connection.backlog <= _MAX_BEHIND:
             self._has_news = False
             self._exchange.item({"name": CHANGED, "data": None, "task_id": None})
@@ -117,5 +127,5 @@ class ChangeNotifier:
 
     def _close(self) -> None:
         self._quiet.cancel()
-        self._events.unsubscribe(self._hear)
+        self._events.unsubscribe(self._on_event)
         del self._events.change_listeners[self._notice]

@@ -1,17 +1,19 @@
 """Tasks, runs and schedules as clients see them."""
 
+from typing import cast
+
 import msgspec
+from msgspec.structs import asdict
 
-from warlockd.daemon.schedules import Schedule
-from warlockd.daemon.shared import Shared
+from warlockd import replies
+from warlockd.engine.schedules import Schedule
 from warlockd.model import Status
-from warlockd.store.records import Kind, Run, Task
+from warlockd.schedule.decision import Decision
+from warlockd.store.records import Kind, Mark, Run, Task
 
-View = dict[str, object]
 
-
-def task_view(shared: Shared, task: Task, run: Run | None, output: str | None = None) -> View:
-    """`run` is the last that ended, and `output` what a run that is under way has printed."""
+def task_view(task: Task, run: Run | None, user: str) -> replies.Task:
+    """`run` is the last that has ended."""
     if task.status is Status.RUNNING or (run and run.execution != task.execution and not task.period):
         run = None
     between_executions = task.kind is Kind.INTERVAL and not task.attempts
@@ -28,11 +30,10 @@ def task_view(shared: Shared, task: Task, run: Run | None, output: str | None = 
         "finished": finished,
         "attempts": run.attempt if run else task.attempts,
         **_outcome(run),
-        **({} if output is None else {"output": output}),
         "kind": task.kind,
         "name": task.qualified_tag or task.action,
         "app": task.app or None,
-        "user": shared.access.name_of(task.owner),
+        "user": user,
         "queue": task.queue if task.queue and task.kind is not Kind.HANDLER else None,
         "priority": task.priority,
         "period": task.period,
@@ -41,7 +42,7 @@ def task_view(shared: Shared, task: Task, run: Run | None, output: str | None = 
     }
 
 
-def run_view(run: Run) -> View:
+def run_view(run: Run) -> replies.Run:
     return {
         "number": run.number,
         "execution": run.execution,
@@ -54,18 +55,7 @@ def run_view(run: Run) -> View:
     }
 
 
-def _outcome(run: Run | None) -> View:
-    return {
-        "exit_code": run and run.exit_code,
-        "result": msgspec.Raw(run.result) if run and run.result else None,
-        "error": run and run.error,
-        "output": run.output if run else "",
-        "cpu": run and run.cpu,
-        "memory": run and run.memory,
-    }
-
-
-def schedule_view(schedule: Schedule) -> View:
+def schedule_view(schedule: Schedule, executions: list[Task]) -> replies.Schedule:
     entry, state = schedule.entry, schedule.state
     return {
         "name": entry.name,
@@ -78,7 +68,26 @@ def schedule_view(schedule: Schedule) -> View:
         "overlap": entry.overlap,
         "paused": state.paused,
         "next": schedule.next_start,
-        "active": [execution.task.id for execution in schedule.executions],
+        "active": [task.id for task in executions],
         "last_success": state.last_success,
-        "recent": [msgspec.structs.asdict(result) for result in state.recent],
+        "recent": [cast(replies.RecentResult, asdict(result)) for result in state.recent],
+    }
+
+
+def decision_view(decision: Decision) -> replies.Decision:
+    return cast(replies.Decision, decision._asdict())
+
+
+def mark_view(mark: Mark) -> replies.Mark:
+    return cast(replies.Mark, asdict(mark))
+
+
+def _outcome(run: Run | None) -> replies.Outcome:
+    return {
+        "exit_code": run.exit_code if run else None,
+        "result": msgspec.Raw(run.result) if run and run.result else None,
+        "error": run.error if run else None,
+        "output": run.output if run else "",
+        "cpu": run.cpu if run else None,
+        "memory": run.memory if run else None,
     }

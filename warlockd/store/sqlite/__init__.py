@@ -1,1 +1,7 @@
-"""The task store in one SQLite file, `tasks.db`."""
+"""The task store in one SQLite file, `tasks.db`.
+
+`store.py` implements the interface, and is the place to start. Below it, `database.py` owns the connection
+and the transaction, and carries on when the disk or the file fails. `tables.py` turns records into rows and
+back, `indexes.py` walks the indexes, and `batches.py`, `listing.py` and `trimming.py` each hold one longer
+operation. `migrations/` defines the format.
+"""

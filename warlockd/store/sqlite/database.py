@@ -1,22 +1,38 @@
-"""The open task store: committing to it, syncing it, and carrying on when its file or its disk fails."""
+"""The open task store: one transaction a turn, and carrying on when its disk or its file fails.
+
+Recorded changes are applied in an open transaction, and kept in a write buffer until that commits. If it
+cannot, the buffer is replayed into a new transaction, which stays open. So reads see every change whether
+or not the disk takes it, and need no second way to look for it.
+
+A file that cannot be opened for writing at all, or is damaged and cannot be replaced yet, is stood in for by
+a copy in memory. The buffer is replayed there instead, and into the file once that is back.
+"""
 
 import contextlib
 import os
 import sqlite3
+import time
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Concatenate, ParamSpec, TypeVar
+
+import msgspec
 
 from warlockd.errors import Unavailable, WarlockdError
 from warlockd.model import Level
+from warlockd.store.changes import Change, Conflict
 from warlockd.store.files import move_aside
-from warlockd.store.sqlite import rows, task_file, task_log
-from warlockd.store.sqlite.rows import Damage, Row
+from warlockd.store.sqlite import file, migrations
+from warlockd.store.sqlite.checksums import Damage
+from warlockd.store.sqlite.moves import Moves
 from warlockd.store.sqlite.salvage import salvage
+from warlockd.store.sqlite.tables import Tables
+from warlockd.store.sqlite.write_buffer import WriteBuffer
 
 Report = Callable[[Level, str], object]
+P = ParamSpec("P")
 T = TypeVar("T")
 
-_FAILURES = (sqlite3.Error, OSError, Damage, UnicodeDecodeError)
+_FAILURES = (sqlite3.Error, OSError, Damage, UnicodeDecodeError, msgspec.ValidationError)
 _DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 _STATEMENT_CODES = (
     sqlite3.SQLITE_ERROR,
@@ -25,185 +41,310 @@ _STATEMENT_CODES = (
     sqlite3.SQLITE_TOOBIG,
 )
 """The fault of a statement, unless the file proves to be damaged."""
+_RETRY_SECONDS = 0.9
+_SLOW_ATTEMPT = 0.02
+_PAUSE_PER_SECOND_SPENT = 20
 
 
 class Database:
-    """A commit survives a kill. After `sync`, which one turn of the loop shares, it survives a power cut.
+    """Gives access to the tables. Every method turns a failure of the disk or the file into Unavailable."""
 
-    Where the file cannot be opened for writing it is only read, and each write tries again.
-    """
-
-    def __init__(self, path: str, report: Report) -> None:
+    def __init__(self, path: str, report: Report, on_upgrade: Callable[[int], object]) -> None:
         """Raises WarlockdError if the file cannot even be read, or is of a newer format."""
+        file.require_sqlite(file.OLDEST_SQLITE, "warlockd")
         self.path = os.path.realpath(path)  # SQLite keeps the log beside the real file.
-        self.on_replaced: Callable[[], object] = lambda: None
+        self.error: str | None = None
+        self.generation = 0
+        self.file: file.OpenFile | None = None
         self._report = report
-        self._unsynced = False
-        self._is_in_doubt = False
-        self._fds: list[int] = []
-        """The file and its log, while they are open for writing."""
-        self._names: list[str] = []
-        self._connection: sqlite3.Connection | None = None
+        self._on_upgrade = on_upgrade
+        self._copy: sqlite3.Connection | None = None
+        self._damage: BaseException | None = None
+        self._moves = Moves()
+        self._buffer = WriteBuffer()
+        self._tables: Tables | None = None
+        self._replayed = 0
+        self._is_unsynced = self._is_in_doubt = False
+        self._retry_at = self._refuse_until = 0.0
         try:
-            self._connect()
+            file.open_to_read(self.path).close()
         except _FAILURES as error:
             raise WarlockdError(f"cannot open the task store {self.path}: {error}") from None
-        has_broken_log = self._report_broken_log()
         try:
             self._open()
-            self._is_in_doubt = has_broken_log  # Its dead end must go, or it would be reported again.
-        except Unavailable as error:
-            report(Level.ERROR, f"Refusing submissions for now: {error}")
-        except WarlockdError:
-            self.close()
+        except _FAILURES as error:
+            self._recover(error)
+
+    def read(self, query: Callable[Concatenate[Tables, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Tries again after a failure, since the file is replaced or stood in for by then."""
+        failures = 0
+        while True:
+            try:
+                return query(self._current_tables(), *args, **kwargs)
+            except _FAILURES as error:
+                failure, failures = self._recover(error), failures + 1
+                if failure is error or failures == 3:
+                    raise failure from None
+            if failures == 2 and self.error and not self._damage:
+                self._close_connections()  # The disk cannot even be read, so the copy in memory takes over.
+
+    def record(self, changes: Sequence[Change]) -> None:
+        for change in changes:
+            self._buffer.add(change)
+        if self.error and self._buffer.is_full:
+            count = self._buffer.shrink()
+            self._roll_back()
+            self._report(
+                Level.WARN, f"Forgot {count} tasks of schedules, which the task store has no room for"
+            )
+        with contextlib.suppress(Unavailable):
+            self.read(lambda tables: None)
+
+    def write(self, changes: Callable[[Tables], T], *, is_new_work: bool = False) -> T:
+        """Commits the changes, and the write buffer before them. If it raises, none of them was made."""
+        if self.error and time.monotonic() < self._refuse_until:
+            raise Unavailable(self.error)
+        began = time.process_time()
+        try:
+            result = self._commit(changes, is_new_work, with_buffer=True)
+        except Unavailable:
+            # Each attempt writes the whole buffer and replays it, so a slow one must not be repeated soon.
+            spent, now = time.process_time() - began, time.monotonic()
+            self._refuse_until = now + _PAUSE_PER_SECOND_SPENT * spent if spent > _SLOW_ATTEMPT else 0
+            self._retry_at = max(now + _RETRY_SECONDS, self._refuse_until)
             raise
-
-    def read(self, query: str, parameters: Sequence[object] = ()) -> list[Row]:
-        try:
-            self._clear_doubt()
-            return self._connect().execute(query, parameters).fetchall()
-        except _FAILURES as error:
-            raise self._failure(error) from None
-
-    def load(self, kind: type[T], row: Row) -> T:
-        try:
-            return rows.load(kind, row)
-        except Damage as error:
-            raise self._failure(error) from None
-
-    def write(self, changes: Callable[[sqlite3.Connection], T]) -> T:
-        """All of the changes, or an exception and none."""
-        if not self._fds:
-            self.close()  # The file may have changed since we last looked.
-            self._open()
-        try:
-            self._clear_doubt()
-            with self._connect() as connection:
-                connection.execute("BEGIN")
-                result = changes(connection)
-                connection.execute("COMMIT")  # Unlike `commit()`, this is not parsed anew each time.
-        except _FAILURES as error:
-            raise self._failure(error) from None
-        self._unsynced = True
+        self._buffer.clear()
+        self._replayed = 0
+        if self.error:
+            self.error = self._tables = None
+            self._report(Level.NOTICE, "The task store can be written again")
         return result
 
-    def sync(self) -> bool:
-        """Whether there was anything to sync."""
-        if not self._unsynced or not self._fds:
+    def free_room(self, changes: Callable[[Tables], T]) -> T:
+        """Like `write`, but it goes ahead of a write buffer that the disk has refused."""
+        if not self.error or not self.file:
+            return self.write(changes)
+        self._roll_back()
+        result = self._commit(changes, False, with_buffer=False)
+        if result:
+            self._retry_at = self._refuse_until = 0
+        return result
+
+    def flush(self) -> bool:
+        for _ in range(2):  # The first try may meet damage, and replace the file.
+            if time.monotonic() >= self._retry_at if self.error else self._buffer.changes:
+                with contextlib.suppress(Unavailable):  # `error` says why, and nothing has been lost.
+                    self.write(_touch if self.error else lambda tables: None)
+        if not self._is_unsynced or not self.file:
             return False
-        self._unsynced = False
+        self._is_unsynced = False
         try:
-            os.fdatasync(self._fds[1])
-            self._check_presence()
+            self.file.sync()
         except _FAILURES as error:
             self._is_in_doubt = True
-            raise self._failure(error) from None
+            raise self._recover(error) from None
         return True
 
-    def close(self) -> None:
-        if self._connection:
-            self._connection.close()
-            self._connection = None
-        while self._fds:  # Only now, since closing any descriptor of a file drops SQLite's locks on it.
-            os.close(self._fds.pop())
+    def confirm(self) -> None:
+        if self._damage or self._is_in_doubt:
+            self.write(_touch)
 
-    def _report_broken_log(self) -> bool:
-        log = f"{self.path}-wal"
-        with contextlib.suppress(OSError):
-            if task_log.is_broken(log):
-                self._report(
-                    Level.ERROR,
-                    f"The task store's log {log} breaks off early, and the changes after the break are lost. "
-                    "If the cause was a power cut, none had been acknowledged. Otherwise check the disk.",
-                )
-                self._report(Level.ERROR, f"Kept a copy of the log as {task_log.keep_copy(log)}")
+    def check_presence(self) -> None:
+        """Rebuilds a file that has been deleted or moved since the last sync."""
+        try:
+            if self.file and not self._damage:
+                self.file.check_presence()
+        except _FAILURES as error:
+            self._recover(error)
+
+    def close(self) -> None:
+        self.check_presence()
+        self._retry_at = self._refuse_until = 0
+        with contextlib.suppress(Unavailable):
+            self.flush()
+        if self._buffer.changes:
+            self._report(
+                Level.ERROR, f"The last results are lost, and will show as interrupted: {self.error}"
+            )
+        elif self._damage:
+            self._report(Level.ERROR, f"The tasks in the store are lost: {self.error}")
+        self._close_connections()
+
+    def _commit(self, changes: Callable[[Tables], T], is_new_work: bool, *, with_buffer: bool) -> T:
+        for is_last_try in (False, True):
+            try:
+                open_file = self._writable_file()
+                tables = self._current_tables(with_buffer)
+                _begin(tables)
+                result = changes(tables)
+                open_file.commit(spare_reserve=is_new_work)
+                self._is_unsynced = True
+                break
+            except _FAILURES as error:
+                if is_last_try or not self._empty_log(error):
+                    raise self._recover(error) from None
+            except BaseException:
+                self._roll_back()
+                raise
+        return result
+
+    def _empty_log(self, error: BaseException) -> bool:
+        """On a full disk, the log's own room may be enough to go on with."""
+        if self.file and not self._copy and getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_FULL:
+            self._roll_back()
+            with contextlib.suppress(sqlite3.Error):
+                self.file.checkpoint()
                 return True
         return False
 
-    def _connect(self) -> sqlite3.Connection:
-        if not self._connection:
-            self._connection = task_file.open_to_read(self.path)
-        return self._connection
+    def _writable_file(self) -> file.OpenFile:
+        if self._damage:
+            self._replace()
+        if not self.file:
+            self._open()
+        assert self.file
+        if self._is_in_doubt:
+            # After a failed sync the kernel takes the log for clean. A checkpoint writes its pages anew.
+            self._roll_back()
+            self.file.check_presence()
+            self.file.checkpoint(truncate=True)
+            self._is_in_doubt = False
+        return self.file
+
+    def _current_tables(self, with_buffer: bool = True) -> Tables:
+        if not (tables := self._tables):
+            tables = self._tables = Tables(self._connection(), self._moves)
+            # With no spilling, an open transaction needs no disk, and so can hold what a full disk refuses.
+            tables.execute(f"PRAGMA cache_spill = {'OFF' if self.error else 'ON'}")
+        while with_buffer and self._replayed < len(self._buffer.changes):
+            _begin(tables)
+            try:
+                tables.apply(self._buffer.changes[self._replayed])
+            except Conflict:
+                pass
+            except Exception as error:
+                if not isinstance(error, _FAILURES) or _is_mistake(error):
+                    del self._buffer.changes[self._replayed]  # A bug must not block every later change.
+                    self._roll_back()
+                raise
+            self._replayed += 1
+        return tables
+
+    def _connection(self) -> sqlite3.Connection:
+        if self.file and not self._damage:
+            return self.file.connection
+        if not self._copy:
+            self._salvage_into(copy := file.connect(":memory:"))
+            self._copy = copy
+            self.generation += 1
+        return self._copy
+
+    def _roll_back(self) -> None:
+        self._tables, self._replayed = None, 0
+        for connection in (self._copy, self.file and self.file.connection):
+            if connection:
+                with contextlib.suppress(sqlite3.Error):
+                    connection.rollback()
 
     def _open(self) -> None:
-        try:
-            if os.path.exists(self.path):
-                task_file.check(self.path, self._connect())
+        if os.path.exists(self.path):
+            with contextlib.closing(file.open_to_read(self.path)) as connection:
+                file.check(self.path, connection)
+                if (version := migrations.version_of(connection)) < len(migrations.STEPS) and not self.error:
+                    self._on_upgrade(version)
+        else:
+            with file.draft(self.path) as connection:
+                migrations.migrate(connection)
+            file.install_draft(self.path)
+        open_file = file.OpenFile(self.path)
+        self._close_connections()
+        self.file = open_file
+        self.generation += 1
+        self._is_unsynced = True  # A daemon that was killed may have left commits that it never synced.
+
+    def _close_connections(self) -> None:
+        for each in (self._copy, self.file):
+            if each:
+                each.close()
+        self._copy = self.file = self._tables = None
+        self._replayed = 0
+
+    def _recover(self, error: BaseException) -> BaseException:
+        """Returns what to raise. A damaged file has been replaced by then, and a bug is passed on."""
+        self._roll_back()
+        if _is_mistake(error) and not self._damage and self._is_sound(error):
+            return error
+        if not self._damage and (_is_mistake(error) or _is_damage(error)):
+            self._damage = error
+            try:
+                self._replace()
+                self._open()
+            except _FAILURES as second:
+                error = second
             else:
-                with task_file.draft(self.path):
-                    pass
-                task_file.install_draft(self.path)
-            self._open_to_write()
-        except _FAILURES as error:
-            failure = self._failure(error)
-            if not self._fds:
-                raise failure from None
+                return Unavailable("the task store was damaged and has been replaced: try again")
+        if self._damage:
+            message = f"the task store {self.path} is damaged, and cannot be replaced: {error}"
+        else:
+            message = f"cannot use the task store {self.path}: {error}. Check the disk and its room"
+        if not self.error:
+            self._report(Level.ERROR, f"Keeping results in memory and refusing submissions: {message}")
+        self.error = message
+        return Unavailable(message)
 
-    def _open_to_write(self) -> None:
-        self.close()
+    def _is_sound(self, error: BaseException) -> bool:
+        if not isinstance(error, sqlite3.DatabaseError) or isinstance(error, sqlite3.ProgrammingError):
+            return True
         try:
-            self._connection = task_file.open_to_write(self.path)
-            for name in (self.path, f"{self.path}-wal"):
-                self._fds.append(os.open(name, os.O_RDONLY))
-            self._names = [os.readlink(f"/proc/self/fd/{fd}") for fd in self._fds]
-        except _FAILURES:
-            self.close()
-            raise
-        self._unsynced = True  # A daemon that was killed may have left commits that it never synced.
-
-    def _check_presence(self) -> None:
-        # SQLite works from its cache, and would go on filling a file that nobody can open again.
-        # Not fstat: once its times have been looked at, a file's next write also has to update its inode.
-        for fd, name in zip(self._fds, self._names, strict=False):
-            if (found := os.readlink(f"/proc/self/fd/{fd}")) != name:
-                raise Damage("it was deleted" if found.endswith(" (deleted)") else "it was moved")
-        if self._fds and os.pread(self._fds[0], len(task_file.MAGIC), 0) != task_file.MAGIC:
-            raise Damage("it was overwritten")
-
-    def _clear_doubt(self) -> None:
-        # After a failed sync the kernel takes the log for clean. A checkpoint writes its pages anew.
-        if self._is_in_doubt:
-            self._check_presence()
-            self._connect().execute("PRAGMA wal_checkpoint(TRUNCATE)")
-            self._is_in_doubt = False
-
-    def _failure(self, error: BaseException) -> BaseException:
-        """What to raise. A damaged file has been replaced by then, and a bug is passed on as it is."""
-        if isinstance(error, sqlite3.ProgrammingError | sqlite3.InterfaceError):
-            return error
-        # SQLite's own errors have a code. Python's are about text that is not UTF-8.
-        code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
-        if isinstance(error, OSError) or code not in _DAMAGE_CODES + _STATEMENT_CODES:
-            return Unavailable(f"cannot use the task store {self.path}: {error}. Check the disk and its room")
-        if code in _STATEMENT_CODES and self._is_sound():
-            return error
-        try:
-            self._replace(error)
-        except _FAILURES as second:
-            return Unavailable(f"the task store {self.path} is damaged, and cannot be replaced: {second}")
-        return Unavailable("the task store was damaged and has been replaced: try again")
-
-    def _is_sound(self) -> bool:
-        try:
-            verdict = self._connect().execute("PRAGMA integrity_check(1)").fetchall()
-            return verdict == [("ok",)] and task_file.has_our_schema(self._connect())
+            connection = self.file and self.file.connection
+            return bool(
+                connection
+                and connection.execute("PRAGMA integrity_check(1)").fetchall() == [("ok",)]
+                and migrations.has_schema(connection, len(migrations.STEPS))
+            )
         except _FAILURES:
             return False
 
-    def _replace(self, error: BaseException) -> None:
+    def _replace(self) -> None:
         # The new file is whole before the old one moves, so a full disk or a kill loses nothing more.
-        with task_file.draft(self.path) as target:
-            count = salvage(self._connect(), target)
+        with file.draft(self.path) as target:
+            count = self._salvage_into(target)
         moved = ""
         with contextlib.suppress(FileNotFoundError):
-            # While it is open: SQLite leaves a file that has moved alone, and writes the log into any other.
+            # SQLite leaves a file that has moved alone, but on closing any other it writes the log into it.
             moved = f" Moved it to {move_aside(self.path)}."
-        task_file.install_draft(self.path)
-        self._is_in_doubt = False
+        file.install_draft(self.path)
         self._report(
             Level.ERROR,
-            f"The task store is damaged ({error}).{moved} Starting a new one, "
+            f"The task store is damaged ({self._damage}).{moved} Starting a new one, "
             f"with the {count} unfinished tasks that could still be read.",
         )
-        self.on_replaced()
-        self._open_to_write()
+        self._close_connections()
+        self._damage, self._is_in_doubt = None, False
+
+    def _salvage_into(self, target: sqlite3.Connection) -> int:
+        if self.file:  # If the file has been deleted, only the open connection still has it.
+            return salvage(self.file.connection, target)
+        with contextlib.closing(file.open_to_read(self.path)) as source:
+            return salvage(source, target)
+
+
+def _begin(tables: Tables) -> None:
+    if not tables.connection.in_transaction:
+        tables.execute("BEGIN")
+
+
+def _touch(tables: Tables) -> None:
+    """Writes a page, to find out whether the disk takes it."""
+    tables.execute(f"PRAGMA user_version = {len(migrations.STEPS)}")
+
+
+def _is_mistake(error: BaseException) -> bool:
+    is_misuse = isinstance(error, sqlite3.ProgrammingError | sqlite3.InterfaceError)
+    return is_misuse or getattr(error, "sqlite_errorcode", 0) & 0xFF in _STATEMENT_CODES
+
+
+def _is_damage(error: BaseException) -> bool:
+    # SQLite's own errors have a code. Python's are about text that is not UTF-8.
+    code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
+    return not isinstance(error, OSError) and code in _DAMAGE_CODES

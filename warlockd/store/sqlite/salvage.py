@@ -1,17 +1,21 @@
-"""Copying what can still be read from a damaged task store into a new one."""
+"""Copying what can still be read from a damaged task store, of any format version, into a new one."""
 
 import contextlib
 import sqlite3
 from collections import deque
 from collections.abc import Iterator
 
+import msgspec
+
 from warlockd.model import Status
-from warlockd.store.records import Change, Run, Task
-from warlockd.store.sqlite import rows
-from warlockd.store.sqlite.rows import RUN_COLUMNS, TASK_COLUMNS, Damage, Row
+from warlockd.store.records import Kind, Task
+from warlockd.store.sqlite import migrations, runs
+from warlockd.store.sqlite.checksums import Damage, unseal
+from warlockd.store.sqlite.moves import Moves
+from warlockd.store.sqlite.tables import UPDATE_TASK, Row, Tables
 
 _FINISHED_KEPT = 10_000
-"""Enough for those that are being waited for or sent again. The daemon stands still while it copies."""
+"""Enough for the tasks that are being waited for or sent again. The daemon stands still while it copies."""
 _ROWS_TRIED_SINGLY = 1000
 _MAX_TURNS_BACK = 100
 _LAST_ROW = 2**40
@@ -19,24 +23,59 @@ _UNREADABLE = (sqlite3.Error, UnicodeDecodeError, MemoryError)
 
 
 def salvage(source: sqlite3.Connection, target: sqlite3.Connection) -> int:
-    """Copies the pauses, the unfinished tasks and the latest finished ones. Returns how many unfinished."""
-    _read(source, "PRAGMA writable_schema = ON")  # Lets a file that was cut off be read.
-    for key, state in _read(source, "SELECT key, state FROM schedules"):
-        target.execute("INSERT OR IGNORE INTO schedules VALUES (?, ?)", (key, state))
-    unfinished, finished = 0, deque[int](maxlen=_FINISHED_KEPT)
+    """Copies the schedules, the unfinished tasks and the latest finished ones. Returns how many unfinished.
+
+    The rows go as they are into tables of the source's own version, which is then migrated and repaired.
+    """
+    _read(source, "PRAGMA writable_schema = ON")  # This lets a file that was cut off be read.
+    migrations.migrate(target, _guess_version(source))
+    tables = [name for (name,) in target.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
+    of_tasks = [
+        name for name in tables if target.execute(f"PRAGMA table_info({name})").fetchall()[0][1] == "task"
+    ]
+    with target:
+        target.execute("BEGIN")
+        for name in set(tables) - {"tasks", "totals", *of_tasks}:
+            _copy(target, name, _read(source, f"SELECT * FROM {name}"))
+        for seq in _rows_to_keep(source):
+            if _copy(target, "tasks", _read(source, "SELECT * FROM tasks WHERE seq = ?", seq)):
+                for name in of_tasks:
+                    _copy(target, name, _read(source, f"SELECT * FROM {name} WHERE task = ?", seq))
+    migrations.migrate(target)
+    with target:
+        target.execute("BEGIN")
+        _repair(target)
+    query = "SELECT total(tasks) FROM totals WHERE status IN ('pending', 'running')"
+    return int(target.execute(query).fetchone()[0])
+
+
+def _guess_version(source: sqlite3.Connection) -> int:
+    """The header may be what is damaged, so the number of the tasks' columns counts for more."""
+    stated = _read(source, "PRAGMA user_version")
+    versions = sorted(range(len(migrations.STEPS), 0, -1), key=lambda version: [(version,)] != stated)
+    for version in versions:
+        with contextlib.closing(sqlite3.connect(":memory:", isolation_level=None)) as model:
+            migrations.migrate(model, version)
+            if len(_read(model, "PRAGMA table_info(tasks)")) == len(
+                _read(source, "PRAGMA table_info(tasks)")
+            ):
+                return version
+    return versions[0]
+
+
+def _rows_to_keep(source: sqlite3.Connection) -> Iterator[int]:
+    finished = deque[int](maxlen=_FINISHED_KEPT)
+    over = [(status,) for status in Status if status.is_over]
     for seq in _row_numbers(source):
-        for (status,) in _read(source, "SELECT status FROM tasks WHERE seq = ?", seq):
-            if status in (Status.PENDING, Status.RUNNING):
-                unfinished += _copy(source, target, seq)
-            else:
-                finished.append(seq)
-    for seq in finished:
-        _copy(source, target, seq)
-    return unfinished
+        if any(row in over for row in _read(source, "SELECT status FROM tasks WHERE seq = ?", seq)):
+            finished.append(seq)
+        else:
+            yield seq
+    yield from finished
 
 
 def _row_numbers(source: sqlite3.Connection) -> Iterator[int]:
-    """Walks the table, and feels its way past each damaged stretch in growing steps."""
+    """Walks the table of tasks, and gets past each damaged stretch by trying ever larger steps."""
     last = misses = turns_back = 0
     while last < _LAST_ROW:
         with contextlib.suppress(*_UNREADABLE):
@@ -54,26 +93,56 @@ def _row_numbers(source: sqlite3.Connection) -> Iterator[int]:
         yield last
 
 
-def _copy(source: sqlite3.Connection, target: sqlite3.Connection, seq: int) -> bool:
-    """A task, with its latest run."""
-    for row in _read(source, f"SELECT {TASK_COLUMNS}, checksum, work FROM tasks WHERE seq = ?", seq):
-        with contextlib.suppress(Damage, sqlite3.IntegrityError):
-            task = rows.load(Task, row)
-            if work := rows.load_work(task, *row[-2:]):
-                rows.insert(target, task, work)
-                if task.runs and (run := _latest_run(source, seq)):
-                    rows.save(target, Change(task, run=run))
-                return True
-    return False
+def _copy(target: sqlite3.Connection, table: str, rows: list[Row]) -> bool:
+    """Returns whether any row fitted. A failure of the target's disk is passed on."""
+    has_copied = False
+    for row in rows:
+        try:
+            target.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(row))})", row)
+            has_copied = True
+        except sqlite3.Error as error:
+            if error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
+                raise
+    return has_copied
 
 
-def _latest_run(source: sqlite3.Connection, seq: int) -> Run | None:
-    for row in _read(
-        source, f"SELECT {RUN_COLUMNS} FROM runs WHERE task = ? ORDER BY number DESC LIMIT 1", seq
-    ):
-        with contextlib.suppress(Damage):
-            return rows.load(Run, row)
-    return None
+def _repair(target: sqlite3.Connection) -> None:
+    """Makes each task's columns agree with its record. One whose record is damaged becomes an `error`."""
+    if any(unseal("clocks", record) is None for (record,) in target.execute("SELECT record FROM clocks")):
+        target.execute("DELETE FROM clocks")
+    target.execute("DELETE FROM staged WHERE typeof(last) != 'integer' OR last < first")
+    tables = Tables(target, Moves())
+    for (seq,) in target.execute("SELECT seq FROM tasks").fetchall():
+        if any(seq in rows for rows in tables.staged):
+            continue
+        query = "SELECT record, id, owner, app, changed FROM tasks WHERE seq = ?"
+        record, *columns = target.execute(query, (seq,)).fetchone()
+        try:
+            task = tables.load(record)
+        except (Damage, msgspec.ValidationError):
+            target.execute("DELETE FROM runs WHERE task = ?", (seq,))
+            target.execute("DELETE FROM payloads WHERE task = ?", (seq,))
+            if not (failed := _as_failed(columns)):
+                target.execute("DELETE FROM tasks WHERE seq = ?", (seq,))
+                continue
+            task = failed
+            runs.save(target, seq, task, runs.placeholder(task, f"the record of this task {runs.DAMAGED}", 1))
+        with contextlib.suppress(sqlite3.IntegrityError):
+            target.execute(
+                "UPDATE tasks SET id = ?, size = CAST(size AS INTEGER) WHERE seq = ?", (task.id, seq)
+            )
+            target.execute(UPDATE_TASK, (tables.record_of(task), *tables.columns_of(task), seq))
+    target.execute("DELETE FROM totals WHERE NOT tasks AND NOT size")
+
+
+def _as_failed(columns: list[object]) -> Task | None:
+    try:
+        task_id, owner, app, at = msgspec.convert(columns, tuple[str, int, str, float])
+    except msgspec.ValidationError:
+        return None
+    return Task(
+        task_id, Kind.TASK, owner, app, "(damaged)", at, at, at, status=Status.ERROR, attempts=1, runs=1
+    )
 
 
 def _read(source: sqlite3.Connection, query: str, *parameters: object) -> list[Row]:

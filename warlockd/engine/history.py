@@ -1,14 +1,14 @@
-"""The daemon's side of the history: keeping it true, and deciding by it at the start."""
+"""Keeping `schedule.db` true, and deciding by it at the start what is caught up."""
 
 import contextlib
+import math
 import os
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from warlockd.daemon.shared import Shared
-from warlockd.errors import Unavailable
-from warlockd.host.log import fields_for
-from warlockd.host.loop import Timer
+from warlockd.config.resolved import Config
+from warlockd.host.clock import Clock
+from warlockd.host.log import Log, fields_for
 from warlockd.model import MAIN_APP, Level
 from warlockd.schedule import catchup, record
 from warlockd.schedule.catchup import Ruling
@@ -16,32 +16,37 @@ from warlockd.schedule.decision import Reason
 from warlockd.schedule.entry import CatchupPolicy, Entry
 from warlockd.schedule.record import Record
 from warlockd.store.history import History
+from warlockd.store.interface import TaskStore
 from warlockd.store.records import Mark, ScheduleState
 
 _RETRY_SECONDS = 1.0
 
 
 class Tracker:
-    """What it is told in one turn of the loop goes to the file in one transaction, at `flush`."""
+    """Copies schedules' marks to the history. What it is told in one turn is written at `flush`."""
 
-    def __init__(self, shared: Shared) -> None:
+    def __init__(self, store: TaskStore, config: Callable[[], Config], clock: Clock, log: Log) -> None:
         self.history: History | None = None
         """None while catch-up is off, or the file cannot be used."""
-        self._shared = shared
+        self.retry_at = math.inf
+        """When to try a failed write again, on the monotonic clock."""
+        self._store = store
+        self._config = config
+        self._clock = clock
+        self._log = log
         self._file: History | None = None
         self._held = contextlib.ExitStack()
         self._has_news = False
-        self._retry_timer = Timer(shared.loop, lambda: None)  # Waking is enough: a turn ends with `flush`.
 
     @property
-    def trouble(self) -> str | None:
+    def error(self) -> str | None:
         if self.history:
             return "The schedule history cannot be written just now." if self.history.behind else None
-        return catchup.DISABLED_MESSAGE if self._shared.config.catchup else None
+        return catchup.DISABLED_MESSAGE if self._config().catchup else None
 
     def start(self, entries: list[Entry], states: Mapping[str, ScheduleState], now: float) -> list[Ruling]:
         """Prunes the history, and applies the rules to each tracked schedule."""
-        history = self._follow_config()
+        history = self.follow_config()
         if not history:
             return []
         records = history.all()
@@ -51,6 +56,10 @@ class Tracker:
             if state and state.mark and written and _is_ahead(state.mark, written, entry, now):
                 self.write(entry, state.mark)
                 records[entry.key] = history.get(entry.key) or written
+            if state and state.mark and state.mark.task_id and written:
+                # Its execution awaits a retry. It is still under way, and the rules must not run it again.
+                self.write(entry, state.mark)
+                records[entry.key] = {**records[entry.key], "status": record.ERROR}
         # While it is paused, a schedule misses nothing.
         paused, opt_out = {key for key, state in states.items() if state.paused}, CatchupPolicy(wanted=False)
         entries = [replace(entry, catchup=opt_out) if entry.key in paused else entry for entry in entries]
@@ -59,28 +68,17 @@ class Tracker:
             self._carry_out(history, ruling)
         history.compact()
         if count := sum(ruling.rule is Reason.CATCH_UP for ruling in rulings):
-            self._shared.log.log(Level.NOTICE, catchup.scheduled_message(count))
+            self._log.log(Level.NOTICE, catchup.scheduled_message(count))
         return rulings
 
-    def reload(self, entries: list[Entry], retimed: Container[str], now: float) -> None:
-        """A reload catches nothing up: what is new to the daemon is handled as of now."""
-        was_on, history = bool(self.history), self._follow_config()
-        if not history:
-            return
-        for entry in entries:
-            if entry.key in retimed or not was_on:
-                ruling = catchup.decide(entry, history.get(entry.key), now, now)
-                if ruling.is_new_baseline:
-                    self._carry_out(history, ruling)
-                elif ruling.is_behind:
-                    history.baseline(entry, ruling.latest)
-
-    def has_run(self, key: str, due: float) -> bool:
-        """Whether the task store knows of this occurrence. It can, if the clock has been set back."""
-        try:
-            return self._shared.store.has_occurrence(key, due)
-        except Unavailable:
-            return False
+    def take_up(self, entry: Entry, now: float) -> None:
+        """For a schedule that a reload has added or retimed. A reload catches nothing up."""
+        if history := self.history:
+            ruling = catchup.decide(entry, history.get(entry.key), now, now)
+            if ruling.is_new_baseline:
+                self._carry_out(history, ruling)
+            elif ruling.is_behind:
+                history.baseline(entry, ruling.latest)
 
     def write(self, entry: Entry, mark: Mark) -> None:
         if not (history := self.history):
@@ -97,18 +95,18 @@ class Tracker:
             history.mark_finished(entry, mark.status, mark.exit_code, mark.finished)
 
     def flush(self) -> None:
-        if self._file and (self._has_news or not self._retry_timer.is_set):
+        now = self._clock.monotonic()
+        if self._file and (self._has_news or not now < self.retry_at < math.inf):
             self._has_news = False
-            if not self._file.flush():
-                self._retry_timer.set(_RETRY_SECONDS)
+            self.retry_at = math.inf if self._file.flush() else now + _RETRY_SECONDS
 
     def close(self) -> None:
         self._held.close()
         self.history = self._file = None
 
-    def _follow_config(self) -> History | None:
+    def follow_config(self) -> History | None:
         """With catch-up off it empties the history, so that turning it on again runs nothing."""
-        config, log = self._shared.config, self._shared.log
+        config, log = self._config(), self._log
         if not self._file and (config.catchup or os.path.exists(config.history_file)):
             self._file = History.open(config.history_file, log, write=True)
             if self._file:
@@ -123,7 +121,7 @@ class Tracker:
 
     def _keys_in_doubt(self, records: Mapping[str, Record]) -> set[str]:
         """A schedule that may have been left out for a mistake in its file keeps its history."""
-        config = self._shared.config
+        config = self._config()
         unnamed = [problem for problem in config.problems if problem.key is None]
         if any(problem.app == MAIN_APP and problem.file != config.file for problem in unnamed):
             return set(records)  # conf.d itself could not be read.
@@ -134,7 +132,7 @@ class Tracker:
     def _decide(
         self, history: History, entries: list[Entry], records: dict[str, Record], now: float
     ) -> list[Ruling]:
-        config = self._shared.config
+        config = self._config()
         rulings = catchup.decide_all(entries, records, now, config.boot_delay, config.stagger)
         # A clock that went back made a new baseline, which has forgotten what ran after it.
         forgotten = [
@@ -142,7 +140,7 @@ class Tracker:
             for each in rulings
             if each.rule is Reason.CATCH_UP
             and not each.was_interrupted
-            and self.has_run(each.entry.key, each.due)
+            and self._store.has_occurrence(each.entry.key, each.due)
         ]
         for entry, due in forgotten:
             history.baseline(entry, due)
@@ -150,7 +148,7 @@ class Tracker:
         return self._decide(history, entries, records, now) if forgotten else rulings
 
     def _carry_out(self, history: History, ruling: Ruling) -> None:
-        log = self._shared.log
+        log = self._log
         if ruling.rule is not Reason.NO_HISTORY or log.level <= Level.DEBUG:
             for level, message in ruling.messages:
                 log.log(level, message, fields_for(ruling.entry.tag, ruling.entry.app))

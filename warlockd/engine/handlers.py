@@ -2,23 +2,24 @@
 
 import msgspec
 
-from warlockd.daemon.access import ROOT
-from warlockd.daemon.shared import Shared
-from warlockd.daemon.slots import HANDLER_QUEUE
+from warlockd.config.resolved import Config
+from warlockd.engine.admission import HANDLER_QUEUE
+from warlockd.engine.users import ROOT, Users
 from warlockd.model import Command
 from warlockd.protocol import new_ids
-from warlockd.store.records import Change, Kind, Payload, Run, Task, encode_action
+from warlockd.store.changes import Insert
+from warlockd.store.records import Kind, Payload, Run, Task, encode_action
 
 
-def call_for(shared: Shared, task: Task, run: Run) -> Change | None:
+def call_for(task: Task, run: Run, config: Config, users: Users, now: float) -> Insert | None:
     """Raises PermissionDenied if the handler's user does not exist."""
-    own = shared.config.settings_of(task.app)
-    app = own if own.error_handler else shared.config.main
+    own = config.settings_of(task.app)
+    app = own if own.error_handler else config.main
     if not app.error_handler or task.kind is Kind.HANDLER:
         return None
-    owner = shared.access.uid_of(app.user)
+    owner = users.uid_of(app.user)
     # A daemon that is not root runs everything as one user, who has nothing to hide from itself.
-    may_read = owner in (ROOT, task.owner) or shared.access.own_uid != ROOT
+    may_read = owner in (ROOT, task.owner) or users.own_uid != ROOT
     failure = {
         "id": task.id,
         "tag": task.tag,
@@ -30,12 +31,11 @@ def call_for(shared: Shared, task: Task, run: Run) -> Change | None:
         "error": run.error if may_read else None,
         "output": run.output if may_read else None,
     }
-    work = Payload(encode_action(app.error_handler))
+    payload = Payload(encode_action(app.error_handler))
     if isinstance(app.error_handler, Command):
-        work.action["stdin"] = msgspec.json.encode(failure).decode() + "\n"
+        payload.action["stdin"] = msgspec.json.encode(failure).decode() + "\n"
     else:
-        work.params = msgspec.Raw(msgspec.json.encode([failure]))
-    now = shared.now()
+        payload.params = msgspec.Raw(msgspec.json.encode([failure]))
     call = Task(
         id=new_ids(1)[0],
         kind=Kind.HANDLER,
@@ -49,4 +49,4 @@ def call_for(shared: Shared, task: Task, run: Run) -> Change | None:
         start_at=now,
         relative=True,
     )
-    return Change(call, work)
+    return Insert(call, payload)

@@ -1,0 +1,151 @@
+"""Moving pending tasks towards a slot. The tasks stay in the store, and memory holds only where to look.
+
+    time --promote--> slot --choose--> started
+                      |  ^
+                 park v  | release
+                      gate
+
+Whenever a gate may have room, the first task that is parked there in each lane is released into the line for
+slots. So the cost of a start depends neither on how many tasks are parked, nor on how many gates there are.
+"""
+
+import math
+from collections import deque
+
+from msgspec.structs import replace
+
+from warlockd.engine import admission
+from warlockd.engine.admission import Slots
+from warlockd.model import Status
+from warlockd.store.changes import Update
+from warlockd.store.interface import TaskStore
+from warlockd.store.records import SLOT, TIME, Lane, Pool, Task
+
+_MAX_PROMOTED = 200
+_MAX_RELEASED = 16
+_MAX_READ = 16
+
+
+class Dispatcher:
+    """Knows the lanes and the gates that may have tasks. It may know of too many, but never of too few."""
+
+    def __init__(self, store: TaskStore, slots: Slots) -> None:
+        self.gates: set[str] = set()
+        self._store = store
+        self._slots = slots
+        self._ready: set[Lane] = set()
+        self._wake: dict[Lane, float] = {}
+        """For each lane, a time that is no later than that of its first delayed task."""
+        self._dirty: dict[str, None] = {}
+        """The gates that may have both room and a parked task."""
+        self._is_parking = False
+
+    @property
+    def next_time(self) -> float:
+        """When there is next something to do."""
+        if self._dirty or any(map(self._has_room, self._ready)):
+            return -math.inf
+        return min((time for lane, time in self._wake.items() if self._may_start(lane)), default=math.inf)
+
+    def load(self) -> None:
+        self.gates = set(self._store.gates())
+        self._ready = set(self._store.lanes(SLOT))
+        self.check_gates()
+        self.check_times()
+
+    def check_gates(self) -> None:
+        """For when the caps may have changed."""
+        self._dirty = dict.fromkeys(self.gates)
+
+    def check_times(self) -> None:
+        """For when the clock has been stepped."""
+        self._wake = dict.fromkeys(self._store.lanes(TIME), -math.inf)
+
+    def placed(self, task: Task, now: float) -> Task:
+        """The task with what it waits for filled in, ready to be stored."""
+        if task.status is not Status.PENDING:
+            return task
+        return replace(task, waiting_for=admission.waiting_for(task, self._slots, now))
+
+    def notice(self, task: Task, old: Task | None = None) -> None:
+        """Must be told of each task that has been stored."""
+        if old and old.waiting_for == SLOT:
+            self._mark_dirty(admission.gates_of(old))  # It may have been released on behalf of others.
+        if task.status is not Status.RUNNING:
+            self._mark_dirty(self._slots.update_gates(task))
+        if task.waiting_for == TIME and task.start_at is not None:
+            self._wake[task.lane] = min(task.start_at, self._wake.get(task.lane, math.inf))
+        elif task.waiting_for == SLOT:
+            self._ready.add(task.lane)
+        elif task.waiting_for:
+            self.gates.add(task.waiting_for)
+            self._mark_dirty([task.waiting_for])
+
+    def would_start(self, task: Task, now: float) -> bool:
+        """Whether a new task would be chosen at once, because nothing is ahead of it."""
+        return (
+            self._has_room(task.lane)
+            and not admission.obstacle(task, self._slots, now)
+            and self.next_time > now
+            and self.gates.isdisjoint(admission.gates_of(task))
+        )
+
+    def promote(self, now: float) -> None:
+        """Moves some of the tasks whose time has come."""
+        lanes = [lane for lane, time in self._wake.items() if time <= now and self._may_start(lane)]
+        for lane in lanes:
+            for task in self._store.due(lane, now, max(2, _MAX_PROMOTED // len(lanes))):
+                self._move(task, admission.waiting_for(task, self._slots, now))
+            if (first := self._store.earliest(TIME, lane)) and first.start_at is not None:
+                self._wake[lane] = first.start_at
+            else:
+                del self._wake[lane]
+
+    def choose(self, now: float) -> list[Task]:
+        """Gives slots to the next few tasks. The caller starts them, or hands them back."""
+        self._release()
+        lines, unread = {}, set()
+        for lane in filter(self._has_room, self._ready):
+            count = _MAX_READ if self._is_parking else min(self._slots.free_in(lane.pool), _MAX_READ)
+            lines[lane] = deque(self._store.first(SLOT, lane, count))
+            if len(lines[lane]) == count:
+                unread.add(lane)
+        starts, parked = admission.choose(lines, unread, self.gates, self._slots, now)
+        self._ready -= {lane for lane, line in lines.items() if not line and lane not in unread}
+        self._is_parking = bool(parked)
+        for task, obstacle in parked:
+            self._move(task, obstacle)
+        return starts
+
+    def hand_back(self, task: Task) -> None:
+        """For a task that was chosen, and whose start could not be stored."""
+        self._slots.free(task)
+        self.notice(task)
+
+    def _release(self) -> None:
+        for _ in range(min(len(self._dirty), _MAX_RELEASED)):
+            gate, _ = self._dirty.popitem()
+            if self._slots.is_open(gate):
+                lanes = self._store.lanes(gate)
+                for lane in lanes:
+                    for task in self._store.first(gate, lane, 1):
+                        self._move(task, SLOT)
+                if not lanes:
+                    self.gates.discard(gate)
+
+    def _move(self, task: Task, waiting_for: str) -> None:
+        moved = replace(task, waiting_for=waiting_for)
+        self._store.record(Update(task, moved))
+        self.notice(moved, task)
+
+    def _mark_dirty(self, gates: list[str]) -> None:
+        for gate in gates:
+            if gate in self.gates and self._slots.is_open(gate):
+                self._dirty[gate] = None
+
+    def _has_room(self, lane: Lane) -> bool:
+        return self._slots.free_in(lane.pool) > 0 and self._may_start(lane)
+
+    def _may_start(self, lane: Lane) -> bool:
+        # A task that was acknowledged must not start unrecorded, but schedules go on with a full disk.
+        return lane.pool is Pool.SCHEDULES or not self._store.error

@@ -1,0 +1,125 @@
+"""Taking in what clients submit: their limits, tags, identical intervals and batches."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+from msgspec import Raw
+from msgspec.structs import replace
+
+from warlockd.engine import lifecycle
+from warlockd.engine.queue import Queue
+from warlockd.errors import DuplicateTag, InvalidTask
+from warlockd.host.clock import Clock
+from warlockd.steps import Steps, pieces
+from warlockd.store.changes import Batch, Conflict, Insert, Update
+from warlockd.store.interface import TaskStore
+from warlockd.store.records import Payload, Pool, Task, size_of
+
+MAX_UNFINISHED = 1_000_000
+MAX_UNFINISHED_SIZE = 2**30
+
+Prepare = Callable[[Task, Payload], AbstractContextManager[None]]
+"""Gets a process ready for a task, and lets it begin as the block ends, unless that raises."""
+
+_RESEND_PAUSE = 0.02
+_ID_IN_USE = "that id is in use: choose ids at random"
+
+
+class Intake:
+    """Each method raises InvalidTask, DuplicateTag or Unavailable, and then nothing has changed."""
+
+    def __init__(self, store: TaskStore, queue: Queue, clock: Clock) -> None:
+        self._store = store
+        self._queue = queue
+        self._now = clock.wall
+        self._arriving: dict[str, tuple[int, int, int]] = {}
+        """The owner, count and size of each batch that is being stored, by its first id."""
+
+    def submit(self, task: Task, payload: Payload, overwrite: bool, prepare: Prepare) -> str:
+        """Returns the task's id, or that of an identical interval."""
+        if twin := self._live_twin(task):
+            return twin.id
+        queue, now = self._queue, self._now()
+        holder = self._tag_holder(task, overwrite)
+        replaced = [Update(holder, lifecycle.cancelled(holder, now))] if holder else []
+        self._check_room(task.owner, 1 - len(replaced), size_of(task, payload))
+        try:
+            if queue.next_time <= now or queue.is_stopping or not queue.dispatcher.would_start(task, now):
+                queue.commit(*replaced, Insert(task, payload))
+                return task.id
+            # It starts before the sync: a kill keeps the commit, and a power cut comes before the answer.
+            task = lifecycle.begun(task, now)
+            with prepare(task, payload):
+                self._store.commit(*replaced, Insert(task, payload, lifecycle.current_run(task)))
+        except Conflict:
+            raise InvalidTask(_ID_IN_USE) from None
+        queue.slots.take(task)
+        queue.seat(task, payload, late=0)
+        queue.follow(replaced)
+        return task.id
+
+    def submit_batch(self, batch: Batch) -> Steps[None]:
+        first, owner = batch.ids[0], batch.task.owner
+        size = (size_of(batch.task, replace(batch.payload, params=Raw(b"0"))) - 1) * len(batch.ids)
+        for piece in pieces(batch.params, 50_000):
+            size += sum(map(len, piece))
+            yield
+        while first in self._arriving:  # The client has sent it again, and the first try is not over yet.
+            yield _RESEND_PAUSE
+        self._check_room(owner, len(batch.ids), size)
+        task = self._queue.dispatcher.placed(batch.task, self._now())
+        self._arriving[first] = owner, len(batch.ids), size
+        try:
+            yield from self._store.insert_batch(batch._replace(task=task))
+        except Conflict:
+            raise InvalidTask(_ID_IN_USE) from None
+        finally:
+            self._arriving.pop(first, None)
+        self._queue.dispatcher.notice(self._store.get(first) or task)
+
+    def stored_before(self, task_id: str) -> Task | None:
+        """The task with this id, for a request that may be a resend."""
+        self._store.confirm()
+        return self._queue.get(task_id)
+
+    def retry(self, task: Task) -> str:
+        """Gives a finished task a new execution. Returns its id, or that of an identical interval."""
+        if twin := self._live_twin(task):
+            return twin.id
+        self._tag_holder(task, overwrite=False)
+        self._check_room(task.owner, 1, 0)
+        self._queue.commit(Update(task, lifecycle.renewed(task, self._now(), self._now())))
+        return task.id
+
+    def _live_twin(self, task: Task) -> Task | None:
+        others = self._store.unfinished_in_series(task.series) if task.series else ()
+        if twin := next(
+            (other for other in others if other.owner == task.owner and not other.cancelling), None
+        ):
+            self._store.confirm()
+        return twin
+
+    def _tag_holder(self, task: Task, overwrite: bool) -> Task | None:
+        for other in self._store.unfinished_with_tag(task.tag, task.owner) if task.tag else ():
+            if other.pool is Pool.TASKS and not other.cancelling:
+                if overwrite:
+                    return self._queue.get(other.id)
+                raise DuplicateTag(
+                    f"the unfinished task {other.id} has the tag {task.tag!r}: cancel it, or set overwrite",
+                    other.id,
+                )
+        return None
+
+    def _check_room(self, owner: int, count: int, size: int) -> None:
+        stored = [total[-2:] for total in self._store.totals(owner) if not total.status.is_over]
+        for more, growth in stored + [batch[1:] for batch in self._arriving.values() if batch[0] == owner]:
+            count, size = count + more, size + growth
+        check_count(count)
+        if size > MAX_UNFINISHED_SIZE:
+            limit = f"{MAX_UNFINISHED_SIZE / 2**30:g} GiB"
+            raise InvalidTask(f"a user's unfinished tasks may take up {limit}: cancel some, or wait")
+
+
+def check_count(count: int) -> None:
+    if count > MAX_UNFINISHED:
+        raise InvalidTask(f"a user may have {MAX_UNFINISHED:,} unfinished tasks: cancel some, or wait")

@@ -1,0 +1,257 @@
+"""What becomes of each occurrence of a schedule: it is inserted as a task, or it is skipped for a reason.
+
+From then on the queue treats the task like any other. The schedule only hears of its start and its end, to
+keep its history.
+"""
+
+from collections.abc import Callable
+
+import msgspec
+from msgspec.structs import replace
+
+from warlockd.config.resolved import Config
+from warlockd.engine.history import Tracker
+from warlockd.engine.lifecycle import Ending
+from warlockd.engine.queue import Queue
+from warlockd.engine.schedules import BootRun, Schedule
+from warlockd.engine.users import Users
+from warlockd.errors import InvalidTask, PermissionDenied
+from warlockd.host.clock import Clock
+from warlockd.host.log import Log, fields_for
+from warlockd.model import Level, Status, format_duration
+from warlockd.protocol import new_ids
+from warlockd.schedule import catchup
+from warlockd.schedule.decision import Decision, Reason
+from warlockd.schedule.entry import Entry
+from warlockd.schedule.zones import format_time
+from warlockd.store.changes import Insert, Update
+from warlockd.store.interface import TaskStore
+from warlockd.store.records import Kind, Mark, Payload, Task, encode_action
+
+PAUSED = "it is paused"
+
+_LATE = 60
+_LEVELS = {Reason.PAUSED: Level.INFO, Reason.CLOCK_SET_BACK: Level.INFO, Reason.NO_USER: Level.ERROR}
+
+
+def is_full(entry: Entry, executions: list[Task]) -> bool:
+    """Whether the overlap rule leaves no room for another execution beside these unfinished ones."""
+    if entry.overlap == "queue":
+        return any(not task.runs for task in executions)
+    return entry.overlap == "skip" and bool(executions)
+
+
+class Occurrences:
+    """Makes the tasks of schedules, and records what became of them."""
+
+    def __init__(
+        self,
+        store: TaskStore,
+        queue: Queue,
+        tracker: Tracker,
+        config: Callable[[], Config],
+        users: Users,
+        clock: Clock,
+        log: Log,
+    ) -> None:
+        self._store = store
+        self._queue = queue
+        self._tracker = tracker
+        self._config = config
+        self._users = users
+        self._now = clock.wall
+        self._log = log
+
+    def owner_of(self, schedule: Schedule) -> int | None:
+        """None if its user no longer exists."""
+        try:
+            return self._uid(schedule.entry)
+        except PermissionDenied:
+            return None
+
+    def executions(self, schedule: Schedule) -> list[Task]:
+        """The unfinished ones, oldest first."""
+        return self._store.unfinished_in_series(schedule.key)
+
+    def fire(self, schedule: Schedule, now: float) -> None:
+        """Its next start has come. After a suspend or a step of the clock, only the latest overdue runs."""
+        due = schedule.progress.take(now - schedule.entry.offset)
+        if schedule.progress.claim(due) and not self._store.has_occurrence(schedule.key, due):
+            self._fall_due(schedule, due, Kind.OCCURRENCE)
+        else:
+            self._skip(
+                schedule,
+                due,
+                Reason.CLOCK_SET_BACK,
+                "it fell due once already, before the clock was set back",
+            )
+
+    def boot(self, schedule: Schedule, run: BootRun) -> None:
+        """The delay of its `@reboot` run, or of its catch-up, has passed."""
+        schedule.boot_run = None
+        if run.missed is None:
+            self._fall_due(schedule, self._now() - schedule.entry.offset, Kind.OCCURRENCE)
+        elif run.missed > self._now():
+            schedule.state.decision = None
+            time = format_time(run.missed, schedule.entry.when.timezone)
+            self.say(schedule, Level.NOTICE, f"needs no catch-up: the clock is now before {time}")
+        elif self._tracker.history and schedule.entry.catchup.wanted:
+            schedule.progress.claim(run.missed)
+            self._fall_due(schedule, run.missed, Kind.CATCHUP)
+        else:
+            self._skip(schedule, run.missed, Reason.CATCHUP_OFF, "catch-up has been turned off")
+
+    def run_now(self, schedule: Schedule, task_id: str) -> None:
+        entry, executions, now = schedule.entry, self.executions(schedule), self._now()
+        if is_full(entry, executions):
+            raise InvalidTask(
+                f"{entry.name} has the unfinished execution {executions[-1].id}, and its "
+                f"overlap is {entry.overlap}: wait for that, or cancel it"
+            )
+        self._queue.commit(self._draft(schedule, task_id, Kind.MANUAL, now, now))
+
+    def set_paused(self, schedule: Schedule, paused: bool) -> bool:
+        """Returns whether that is a change."""
+        if paused == schedule.state.paused:
+            self._store.confirm()
+            return False
+        self._store.commit(replace(schedule.state, paused=paused))
+        schedule.state.paused = paused
+        if paused:
+            self.call_off(schedule)
+        return True
+
+    def call_off(self, schedule: Schedule) -> None:
+        """Cancels the occurrence that waits, if one does."""
+        self._queue.cancel([task for task in self.executions(schedule) if task.is_waiting_occurrence])
+
+    def review(self, schedule: Schedule) -> None:
+        """Takes up an edit. What has begun goes on as it was, and an occurrence that waits runs as edited."""
+        may_overlap = schedule.entry.overlap == "allow"
+        for task in self.executions(schedule):
+            if task.is_waiting_occurrence and self.owner_of(schedule) is not None:
+                new = self._draft(schedule, task.id, task.kind, task.due, task.start_at or task.due)
+                edited = replace(
+                    new.task, submitted=task.submitted, changed=task.changed, occurrence=task.occurrence
+                )
+                self._queue.record(Update(task, edited, payload=new.payload))
+            elif task.status is Status.PENDING and self._check_owner(schedule, task):
+                self._queue.record(Update(task, replace(task, may_overlap=may_overlap)))
+
+    def started(self, schedule: Schedule, task: Task, late: float) -> None:
+        entry, now = schedule.entry, self._now()
+        if late >= _LATE:
+            self.say(schedule, Level.WARN, f"starts {format_duration(late)} late")
+        if task.attempts > 1 or task.kind is Kind.MANUAL:
+            return
+        if task.kind is Kind.CATCHUP:
+            message = catchup.running_message(entry, task.due)
+            self._log.log(Level.NOTICE, message, fields_for(entry.tag, entry.app, task.id))
+            reason = "it was missed while the daemon was not running"
+            decision = Decision(now, task.due, "catchup", Reason.CATCH_UP, reason, missed=True)
+        else:
+            lateness = f", and started {format_duration(late)} late" if late >= 1 else ""
+            decision = Decision(now, task.due, "run", Reason.DUE, f"it fell due{lateness}")
+        self._save(schedule, schedule.note_start(task, decision))
+
+    def ended(self, schedule: Schedule, ending: Ending) -> None:
+        task = ending.task
+        if not task.status.is_over:
+            self._check_owner(schedule, task)
+        elif task.is_waiting_occurrence:
+            self._skip(schedule, task.due, Reason.CALLED_OFF, "it was called off before it started")
+        else:
+            self._save(schedule, schedule.note_end(task, ending.run.exit_code if ending.run else None))
+
+    def say(self, schedule: Schedule, level: Level, predicate: str) -> None:
+        entry = schedule.entry
+        self._log.log(level, f"Schedule '{entry.name}' {predicate}", fields_for(entry.tag, entry.app))
+
+    def _fall_due(self, schedule: Schedule, due: float, kind: Kind) -> None:
+        entry, now, executions = schedule.entry, self._now(), self.executions(schedule)
+        schedule.boot_run = None  # A regular occurrence overtakes a catch-up that is still to come.
+        start_at = due + entry.offset if kind is Kind.OCCURRENCE else now
+        # The rerun of an interrupted occurrence leaves the claim with the task that was interrupted.
+        is_rerun = kind is Kind.CATCHUP and self._store.has_occurrence(schedule.key, due)
+        occurrence = None if is_rerun or entry.when.at_boot else due
+        if schedule.state.paused:
+            self._skip(schedule, due, Reason.PAUSED, PAUSED)
+        elif entry.when.recurs and 0 < entry.catchup.max_age < now - start_at:
+            self._skip(schedule, due, Reason.TOO_OLD, catchup.too_old_reason(entry))
+        elif waiting := next((task for task in executions if task.is_waiting_occurrence), None):
+            time = format_time(due, entry.when.timezone)
+            self.say(
+                schedule, Level.NOTICE, f"is due again at {time} and has not started: one run serves both"
+            )
+            self._queue.record(Update(waiting, replace(waiting, due=due, kind=kind, occurrence=occurrence)))
+        elif is_full(entry, executions) and not entry.when.at_boot:  # An `@reboot` has no later chance.
+            self._skip(schedule, due, Reason.OVERLAP, "its last execution is still running (overlap)")
+        else:
+            try:
+                self._queue.record(
+                    self._draft(schedule, new_ids(1)[0], kind, due, min(start_at, now), occurrence)
+                )
+            except PermissionDenied as error:
+                self._skip(schedule, due, Reason.NO_USER, str(error))
+
+    def _skip(self, schedule: Schedule, due: float, code: Reason, reason: str) -> None:
+        time = format_time(due, schedule.entry.when.timezone)
+        self.say(
+            schedule, _LEVELS.get(code, Level.NOTICE), f"skips its execution at {time}, because {reason}"
+        )
+        decision = Decision(self._now(), due, "skip", code, reason, missed=due < schedule.known_since)
+        self._save(schedule, schedule.note_skip(decision))
+
+    def _save(self, schedule: Schedule, new_mark: Mark | None) -> None:
+        self._store.record(schedule.state)
+        if new_mark and schedule.is_tracked:
+            self._tracker.write(schedule.entry, new_mark)
+
+    def _check_owner(self, schedule: Schedule, task: Task) -> bool:
+        """Cancels a pending task whose schedule has another user now, who must not get its settings."""
+        if self.owner_of(schedule) == task.owner:
+            return True
+        self.say(schedule, Level.WARN, f"has another user now, so its execution {task.id} ends here")
+        self._queue.cancel([task])
+        return False
+
+    def _uid(self, entry: Entry) -> int:
+        return self._users.uid_of(entry.user or self._config().settings_of(entry.app).user)
+
+    def _draft(
+        self,
+        schedule: Schedule,
+        task_id: str,
+        kind: Kind,
+        due: float,
+        start_at: float,
+        occurrence: float | None = None,
+    ) -> Insert:
+        entry, now = schedule.entry, self._now()
+        task = Task(
+            id=task_id,
+            kind=kind,
+            owner=self._uid(entry),
+            app=entry.app,
+            action=str(entry.action),
+            submitted=now,
+            due=due,
+            changed=now,
+            tag=entry.tag,
+            queue=entry.queue or "",
+            series=schedule.key,
+            start_at=start_at,
+            relative=True,
+            occurrence=occurrence,
+            may_overlap=entry.overlap == "allow",
+        )
+        payload = Payload(
+            encode_action(entry.action),
+            msgspec.Raw(msgspec.json.encode(entry.params)),
+            env=dict(entry.env),
+            timeout=entry.timeout,
+            retries=entry.retries,
+            rlimits=dict(entry.rlimits),
+            inherits_user=entry.user is None,
+        )
+        return Insert(task, payload)

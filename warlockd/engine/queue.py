@@ -1,0 +1,223 @@
+"""Starting, ending and cancelling tasks. Every change of a task's status is made here."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from warlockd.config.resolved import Config
+from warlockd.engine import handlers, lifecycle
+from warlockd.engine.admission import Slots
+from warlockd.engine.dispatcher import Dispatcher
+from warlockd.engine.lifecycle import Ending
+from warlockd.engine.users import Users
+from warlockd.errors import Unavailable, WarlockdError
+from warlockd.host.clock import Clock
+from warlockd.host.log import Log, fields_for
+from warlockd.model import Level, Status
+from warlockd.store import clocks
+from warlockd.store.changes import ClockStep, Conflict, Insert, Update
+from warlockd.store.interface import TaskStore
+from warlockd.store.records import Payload, Run, Selection, Task
+
+_ROUNDS_PER_TURN = 8
+_SMALLEST_STEP_WHILE_STOPPED = 1.0
+_DAMAGED = Payload({})
+
+
+class Running(NamedTuple):
+    """A task that holds a slot. A payload with no action stands for one that is damaged."""
+
+    task: Task
+    payload: Payload
+
+
+class Observer:
+    """Hears of the queue's changes as they are stored. What it records shares their transaction."""
+
+    def started(self, task: Task, payload: Payload, late: float) -> None:
+        """A run is to begin, once the store has been flushed."""
+
+    def cancelling(self, task: Task) -> None:
+        """A run is to be stopped."""
+
+    def ended(self, ending: Ending, payload: Payload | None) -> None:
+        """A run has ended, or a pending task has been cancelled."""
+
+
+class Queue:
+    """Applies the rules of `lifecycle.py` to the store, and tells its observers."""
+
+    def __init__(
+        self, store: TaskStore, config: Callable[[], Config], users: Users, clock: Clock, log: Log
+    ) -> None:
+        self.running: dict[str, Running] = {}
+        self.observers: list[Observer] = []
+        self.slots = Slots(config)
+        self.dispatcher = Dispatcher(store, self.slots)
+        self.is_stopping = False
+        self._store = store
+        self._config = config
+        self._users = users
+        self._now = clock.wall
+        self._log = log
+        self._generation: int | None = None
+
+    @property
+    def next_time(self) -> float:
+        if self._generation != self._store.generation:
+            return -math.inf
+        return math.inf if self.is_stopping else self.dispatcher.next_time
+
+    def recover(self) -> list[Task]:
+        """Takes over from the last daemon, which may have died, or lived by a clock that was ahead.
+
+        Returns the tasks that it was running, as they now stand.
+        """
+        now = self._now()
+        if (ahead := self._store.latest_change() - now) >= _SMALLEST_STEP_WHILE_STOPPED:
+            self._store.record(ClockStep(-ahead, now))
+        return self._load()
+
+    def follow_step(self, seconds: float) -> None:
+        self._store.record(ClockStep(seconds, self._now()))
+        self.dispatcher.check_times()
+        for task, payload in list(self.running.values()):
+            self.running[task.id] = Running(clocks.shifted(task, seconds), payload)
+
+    def get(self, task_id: str) -> Task | None:
+        running = self.running.get(task_id)
+        return running.task if running else self._store.get(task_id)
+
+    def dispatch(self) -> None:
+        """Starts as many tasks as there are slots for, up to what one turn should do."""
+        if self._generation != self._store.generation:
+            self._load()
+        now = self._now()
+        if self.next_time > now:
+            return
+        self.dispatcher.promote(now)
+        for _ in range(_ROUNDS_PER_TURN):
+            if self.dispatcher.next_time > -math.inf:
+                break
+            self._start(self.dispatcher.choose(now), now)
+
+    def finish(self, task_id: str, run: Run) -> None:
+        """A task's process has gone. `run` is its `lifecycle.current_run`, with the outcome filled in."""
+        task, payload = self.running.pop(task_id)
+        self.slots.free(task)
+        self._end(task, payload, run)
+
+    def cancel(self, tasks: Sequence[Task]) -> None:
+        """If the disk refuses, it raises Unavailable. Runs and schedules' tasks are cancelled even so."""
+        now, durable = self._now(), []
+        for listed in tasks:
+            task = self.running[listed.id].task if listed.id in self.running else listed
+            if task.status.is_over:
+                continue
+            update = Update(task, lifecycle.cancelled(task, now))
+            # Stopping a run must need no disk, since the run may be what fills it.
+            if task.status is Status.RUNNING or task.kind.is_scheduled:
+                self.record(update)
+            else:
+                durable.append(update)
+        if durable:
+            self.commit(*durable)
+
+    def commit(self, *changes: Insert | Update) -> None:
+        """Stores changes that leave tasks pending or cancel them, or raises and changes nothing."""
+        placed = self._placed(changes)
+        self._store.commit(*placed)
+        self.follow(placed)
+
+    def record(self, *changes: Insert | Update) -> None:
+        """Like `commit`, for changes that take effect even if the disk refuses them."""
+        placed = self._placed(changes)
+        self._store.record(*placed)
+        self.follow(placed)
+
+    def follow(self, changes: Sequence[Insert | Update]) -> None:
+        """Acts on changes that have been stored."""
+        for change in changes:
+            task = change.task
+            self.dispatcher.notice(task, change.old if isinstance(change, Update) else None)
+            if task.status is Status.CANCELLED:
+                for observer in self.observers:
+                    observer.ended(Ending(task), None)
+            elif task.cancelling and task.id in self.running:
+                self.running[task.id] = self.running[task.id]._replace(task=task)
+                for observer in self.observers:
+                    observer.cancelling(task)
+
+    def seat(self, task: Task, payload: Payload, late: float) -> None:
+        """Takes in a task that has its slot, and is stored as running."""
+        self.running[task.id] = Running(task, payload)
+        for observer in self.observers:
+            observer.started(task, payload, max(0, late))
+
+    def _placed(self, changes: Sequence[Insert | Update]) -> list[Insert | Update]:
+        now = self._now()
+        return [change._replace(task=self.dispatcher.placed(change.task, now)) for change in changes]
+
+    def _start(self, chosen: list[Task], now: float) -> None:
+        starts = [
+            Update(task, begun := lifecycle.begun(task, now), lifecycle.current_run(begun)) for task in chosen
+        ]
+        try:
+            payloads = {task.id: self._store.payload(task) or _DAMAGED for task in chosen}
+        except Unavailable:
+            for task in chosen:
+                self.dispatcher.hand_back(task)
+            raise
+        if durable := [start for start in starts if not start.task.kind.is_scheduled]:
+            try:
+                self._store.commit(*durable)
+            except (Unavailable, Conflict):  # The store has said what is wrong, or has just been rebuilt.
+                for start in durable:
+                    self.dispatcher.hand_back(start.old)
+                    starts.remove(start)
+        for start in starts:
+            if start.task.kind.is_scheduled:
+                self._store.record(start)
+            self.dispatcher.notice(start.task, start.old)
+            self.seat(start.task, payloads[start.task.id], now - lifecycle.waiting_since(start.old))
+
+    def _end(self, task: Task, payload: Payload, run: Run) -> Task:
+        config, now = self._config(), self._now()
+        ending = lifecycle.ended(task, payload, run, config.settings_of(task.app).retry, now)
+        ending = ending._replace(task=self.dispatcher.placed(ending.task, now))
+        self._store.record(Update(task, ending.task, ending.run, payload))
+        self.dispatcher.notice(ending.task)
+        # The call is in the same transaction as the failure, so the handler hears of each exactly once.
+        if ending.run and ending.status and ending.status.is_failure:
+            self._call_handler(task, ending.run)
+        for observer in self.observers:
+            observer.ended(ending, payload)
+        return ending.task
+
+    def _call_handler(self, task: Task, run: Run) -> None:
+        try:
+            if call := handlers.call_for(task, run, self._config(), self._users, self._now()):
+                self.record(call)
+        except WarlockdError as error:
+            message = f"The failure of the task {task.id} cannot be reported to the error handler: {error}"
+            self._log.log(Level.ERROR, message, fields_for(task.tag, task.app, task.id))
+
+    def _load(self) -> list[Task]:
+        """Finds out what the store holds. A task that it has as running may have no process to end it."""
+        generation = self._store.generation
+        self.dispatcher.load()
+        self.slots.keep_only(self.running)
+        for series in self._store.scheduled_series():
+            for task in self._store.unfinished_in_series(series):
+                self.dispatcher.notice(task)
+        running, _ = self._store.page(Selection(status=(Status.RUNNING,)), 2**30, None)
+        interrupted = []
+        for task in running:
+            if task.id not in self.running:
+                error = "the daemon died while it was running"
+                run = replace(lifecycle.current_run(task), status=Status.INTERRUPTED, error=error)
+                interrupted.append(self._end(task, self._store.payload(task) or _DAMAGED, run))
+        self._generation = generation
+        return interrupted

@@ -1,0 +1,104 @@
+"""Dropping history: what has outlived `task.keep`, and what there is no room for. A little in each turn."""
+
+import math
+from collections.abc import Callable
+
+from warlockd.config.resolved import Config
+from warlockd.engine.lifecycle import Ending
+from warlockd.engine.queue import Observer
+from warlockd.errors import Unavailable
+from warlockd.host.clock import Clock
+from warlockd.host.log import Log
+from warlockd.model import Level, format_size
+from warlockd.store.interface import Space, TaskStore
+from warlockd.store.records import Payload
+
+MAX_HISTORY_SIZE = 2**30
+"""For all runs and all finished tasks together."""
+
+_RESERVES_KEPT_FREE = 4
+_BYTES_BETWEEN_CHECKS = 2**20
+_LEAST_PAUSE = 0.1
+_RETRY_SECONDS = 10
+_SECONDS_BETWEEN_WARNINGS = 3600
+
+
+def excess(history: int, space: Space) -> int:
+    """How many bytes of history must go.
+
+    History gives way well before the disk is full. A little always stays, so that a disk which something
+    else has filled does not cost every result.
+    """
+    wanted = _RESERVES_KEPT_FREE * space.reserve - space.free
+    return max(history - MAX_HISTORY_SIZE, min(wanted, history - space.reserve) if space.reserve else 0)
+
+
+class Retention(Observer):
+    """Where room is short, the user with the most history loses old runs, then outputs, and then tasks."""
+
+    def __init__(self, store: TaskStore, config: Callable[[], Config], clock: Clock, log: Log) -> None:
+        self.next_time = -math.inf
+        self._store = store
+        self._config = config
+        self._clock = clock
+        self._log = log
+        self._check_at_bytes = 0
+        self._has_seen_error = False
+        self._quiet_until = -math.inf
+
+    def review_soon(self) -> None:
+        self.next_time = -math.inf
+
+    def ended(self, ending: Ending, payload: Payload | None) -> None:
+        if ending.task.status.is_over:
+            self.next_time = min(self.next_time, self._expiry(ending.task.changed))
+
+    def trim(self) -> None:
+        """Does one piece of work, if there is any. Cheap enough for every turn."""
+        store, now = self._store, self._clock.wall()
+        has_failed, self._has_seen_error = store.error and not self._has_seen_error, bool(store.error)
+        if now < self.next_time and store.bytes_written < self._check_at_bytes and not has_failed:
+            return
+        self.next_time = now + _RETRY_SECONDS
+        self._check_at_bytes = store.bytes_written + _BYTES_BETWEEN_CHECKS
+        try:
+            oldest, until = store.oldest_end(), now - self._config().keep
+            has_expired = oldest is not None and oldest <= until
+            if (
+                self._make_room()
+                or (has_expired and store.drop_finished(None, until, math.inf))
+                or store.tidy()
+            ):
+                self.review_soon()
+            elif not store.error:
+                # A task that ended by a clock that was ahead must not hold up those that end from now on.
+                self.next_time = math.inf if oldest is None else self._expiry(min(oldest, now))
+        except Unavailable:
+            self._has_seen_error = True
+
+    def _expiry(self, end: float) -> float:
+        """A little late, so that one wake-up serves many tasks."""
+        return end + self._config().keep * 1.01 + _LEAST_PAUSE
+
+    def _make_room(self) -> bool:
+        store, sizes = self._store, self._store.history_sizes()
+        history = sum(sizes.values())
+        if (size := excess(history, store.space())) <= 0:
+            return False
+        if self._clock.monotonic() >= self._quiet_until:
+            self._quiet_until = self._clock.monotonic() + _SECONDS_BETWEEN_WARNINGS
+            is_at_limit = history > MAX_HISTORY_SIZE
+            cause = (
+                f"they take over {format_size(MAX_HISTORY_SIZE)}"
+                if is_at_limit
+                else "the disk is nearly full"
+            )
+            self._log.log(
+                Level.WARN, f"Dropping old runs, outputs and results before task.keep, because {cause}"
+            )
+        owner = max(sizes, key=sizes.__getitem__)
+        return (
+            store.drop_earlier_runs(owner, size)
+            or store.drop_outputs(owner, size)
+            or store.drop_finished(owner, math.inf, size)
+        )

@@ -1,0 +1,275 @@
+"""The configured schedules: taking them up at the start and at a reload, and firing each on time."""
+
+import contextlib
+import heapq
+import math
+from collections import Counter, deque
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from warlockd.config.resolved import Config
+from warlockd.engine import lifecycle
+from warlockd.engine.history import Tracker
+from warlockd.engine.lifecycle import Ending
+from warlockd.engine.occurrences import PAUSED, Occurrences
+from warlockd.engine.queue import Observer, Queue
+from warlockd.engine.schedules import BootRun, Schedule
+from warlockd.engine.timeline import Timeline
+from warlockd.engine.users import Users
+from warlockd.errors import Unavailable
+from warlockd.host.clock import Clock
+from warlockd.host.log import Log
+from warlockd.model import Level, Status, format_duration
+from warlockd.schedule import catchup, record
+from warlockd.schedule.catchup import Ruling
+from warlockd.schedule.decision import Reason
+from warlockd.schedule.entry import Entry
+from warlockd.steps import Steps, finish, pieces
+from warlockd.store.changes import ForgetSchedule, Update
+from warlockd.store.interface import TaskStore
+from warlockd.store.records import Payload, ScheduleState, Task
+
+_MAX_PER_TURN = 50
+
+
+class Scheduler(Observer):
+    """Keeps the schedules, and tells `Occurrences` when one is due, or its task has started or ended."""
+
+    def __init__(
+        self,
+        store: TaskStore,
+        queue: Queue,
+        config: Callable[[], Config],
+        users: Users,
+        clock: Clock,
+        log: Log,
+    ) -> None:
+        self.tracker = Tracker(store, config, clock, log)
+        self.occurrences = Occurrences(store, queue, self.tracker, config, users, clock, log)
+        self.schedules: dict[str, Schedule] = {}
+        self.started_at = math.inf
+        self._store = store
+        self._queue = queue
+        self._config = config
+        self._clock = clock
+        self._log = log
+        self._keys_by_tag: dict[str, tuple[str, ...]] = {}
+        self._removed: dict[str, Schedule] = {}
+        """Those that still have executions, and may come back, as when a file is deleted and written."""
+        self._timeline = Timeline()
+        self._boot_runs: list[tuple[float, int, Schedule]] = []
+        """A heap by the monotonic clock, since no step of the wall clock shortens `task.boot_delay`."""
+        self._to_aim: deque[Schedule] = deque()
+        self._stepped_to = 0.0
+
+    @property
+    def delay(self) -> float:
+        """Seconds until there is something to do."""
+        if self._queue.is_stopping:
+            return math.inf
+        boot = self._boot_runs[0][0] - self._clock.monotonic() if self._boot_runs else math.inf
+        return 0 if self._to_aim else min(boot, self._timeline.next_time - self._clock.wall())
+
+    def with_tag(self, tag: str) -> list[Schedule]:
+        """In any app. A schedule that has no tag goes by its name."""
+        return [self.schedules[key] for key in self._keys_by_tag.get(tag, ()) if key in self.schedules]
+
+    def start(self, interrupted: list[Task]) -> None:
+        """`interrupted` is what the last daemon died with."""
+        config, entries, states = self._config(), finish(self._configured()), self._store.schedule_states()
+        if not config.problems:
+            self._store.record(*map(ForgetSchedule, states.keys() - entries.keys()))
+        unfinished = self._take_over_executions()
+        now = self.started_at = self._clock.wall()
+        for key, entry in entries.items():
+            state = states.get(key) or ScheduleState(key)
+            if state.mark and state.mark.task_id not in unfinished:
+                state.mark.task_id = None
+            schedule = self.schedules[key] = Schedule(entry, state, now)
+            if entry.when.at_boot:
+                schedule.boot_run = BootRun(now + config.boot_delay + entry.offset)
+        for task in interrupted:
+            # Its history stays as `running`, which is how the catch-up rules know of a daemon's death.
+            if task.status.is_over and (found := self.schedules.get(task.series or "")):
+                found.remember(task)
+                self._store.record(found.state)
+        tracked = [schedule.entry for schedule in self.schedules.values() if schedule.is_tracked]
+        for ruling in self.tracker.start(tracked, states, now):
+            self._follow(self.schedules[ruling.entry.key], ruling)
+        for key in set(unfinished.values()) & entries.keys():
+            self.occurrences.review(self.schedules[key])
+        lag = self._clock.monotonic() - self._clock.wall()
+        for place, schedule in enumerate(self.schedules.values()):
+            self._timeline.update(schedule)
+            if schedule.boot_run:
+                heapq.heappush(self._boot_runs, (schedule.boot_run.at + lag, place, schedule))
+
+    def reload(self) -> Steps[str]:
+        """Takes up the config's schedules, leaving the unchanged ones alone. Returns what changed."""
+        entries = yield from self._configured()
+        changes: dict[str, list[str]] = {"added": [], "changed": [], "removed": []}
+        had_history = bool(self.tracker.history)
+        self.tracker.follow_config()
+        for key, entry in entries.items():
+            old = self.schedules.get(key)
+            if not old or old.entry != entry:
+                changes["changed" if old else "added"].append(entry.name)
+            self._take_up(key, entry, had_history)
+            yield
+        for key in [key for key in self.schedules if key not in entries]:
+            changes["removed"].append(self.schedules[key].entry.name)
+            self._retire(self.schedules[key])
+            self._removed[key] = self.schedules.pop(key)
+            yield
+        for key in list(self._removed):
+            if not self.occurrences.executions(self._removed[key]):
+                del self._removed[key]
+            yield
+        self.schedules = {key: self.schedules[key] for key in entries}
+        for key in self._store.scheduled_series():  # An app's user may have changed, and no schedule.
+            if schedule := self._find(key):
+                self.occurrences.review(schedule)
+            yield
+        return "; ".join(f"{verb} {_abridge(names)}" for verb, names in changes.items() if names)
+
+    def fire(self) -> None:
+        """Inserts the tasks that are due, up to what one turn should do."""
+        if self.delay > 0:
+            return
+        now = self._clock.wall()
+        for _ in range(min(len(self._to_aim), _MAX_PER_TURN)):
+            schedule = self._to_aim.popleft()
+            if (
+                self.schedules.get(schedule.key) is schedule
+                and (schedule.next_regular_start or math.inf) > now
+            ):
+                schedule.aim(self._stepped_to)
+                self._timeline.update(schedule)
+        for _ in range(_MAX_PER_TURN):
+            regular = self._timeline.next_time - now
+            boot = self._boot_runs[0][0] - self._clock.monotonic() if self._boot_runs else math.inf
+            if min(regular, boot) > 0:
+                break
+            if boot <= regular:
+                schedule = heapq.heappop(self._boot_runs)[2]
+                if schedule.boot_run:
+                    self.occurrences.boot(schedule, schedule.boot_run)
+            else:
+                schedule = self._timeline.first()
+                try:
+                    self.occurrences.fire(schedule, now)
+                finally:
+                    self._timeline.update(schedule)
+
+    def follow_step(self, seconds: float) -> None:
+        direction = "back" if seconds < 0 else "forward"
+        self._log.log(Level.NOTICE, f"The clock has moved {direction} by {format_duration(abs(seconds))}")
+        if seconds < 0:
+            self._to_aim, self._stepped_to = deque(self.schedules.values()), self._clock.wall()
+
+    def close(self) -> None:
+        """An execution that awaits a retry has not been cut off, so the history says how its run ended."""
+        with contextlib.suppress(Unavailable):
+            for schedule in filter(None, map(self.schedules.get, self._store.scheduled_series())):
+                mark = schedule.state.mark
+                task = self._store.get(mark.task_id) if mark and mark.task_id else None
+                if mark and task and task.status is Status.PENDING and schedule.is_tracked:
+                    self.tracker.write(
+                        schedule.entry, replace(mark, status=record.ERROR, finished=task.changed)
+                    )
+        self.tracker.close()
+
+    def started(self, task: Task, payload: Payload, late: float) -> None:
+        if task.kind.is_scheduled and (schedule := self._find(task.series)):
+            self.occurrences.started(schedule, task, late)
+
+    def ended(self, ending: Ending, payload: Payload | None) -> None:
+        if ending.task.kind.is_scheduled and (schedule := self._find(ending.task.series)):
+            self.occurrences.ended(schedule, ending)
+
+    def _find(self, key: str | None) -> Schedule | None:
+        return self.schedules.get(key or "") or self._removed.get(key or "")
+
+    def _take_over_executions(self) -> dict[str, str]:
+        """Returns the schedule's key for each task that goes on: retries, and what `run-now` promised.
+
+        An occurrence that never started was simply missed. It gives up its due time, and is left to catch-up.
+        """
+        unfinished = {}
+        for key in self._store.scheduled_series():
+            for task in self._store.unfinished_in_series(key):
+                if task.is_waiting_occurrence:
+                    missed = lifecycle.cancelled(task, self._clock.wall())
+                    self._queue.record(Update(task, replace(missed, occurrence=None)))
+                else:
+                    unfinished[task.id] = key
+        return unfinished
+
+    def _follow(self, schedule: Schedule, ruling: Ruling) -> None:
+        """Acts on what the catch-up rules decided at the start."""
+        if ruling.rule is Reason.ALREADY_HANDLED and ruling.record["handled_through"] > ruling.latest:
+            schedule.progress.aim(ruling.record["handled_through"])  # Its jitter has been raised.
+        if ruling.run_at is not None:
+            schedule.await_catchup(ruling.run_at, ruling.due, ruling.latest)
+        if decision := ruling.decision:
+            if decision.kind == "skip" and schedule.state.paused:
+                decision = decision._replace(code=Reason.PAUSED, reason=PAUSED)
+            schedule.state.decision = decision
+            if decision.kind == "skip":
+                self._store.record(schedule.state)
+
+    def _take_up(self, key: str, entry: Entry, had_history: bool) -> None:
+        schedule, now = self.schedules.get(key), self._clock.wall()
+        is_retimed = not schedule or schedule.entry.when != entry.when
+        if not schedule:
+            if schedule := self._removed.pop(key, None):
+                schedule.aim(now)
+            else:
+                schedule = Schedule(
+                    entry, self._store.schedule_states([key]).get(key) or ScheduleState(key), now
+                )
+            self.schedules[key] = schedule
+        is_edited = schedule.entry != entry
+        if schedule.entry.when != entry.when:
+            self._retire(schedule)
+            schedule.retime(entry, now)
+        schedule.entry = entry
+        if is_edited:
+            self.occurrences.review(schedule)
+        if is_retimed or is_edited:
+            self._timeline.update(schedule)
+        if schedule.is_tracked and (is_retimed or not had_history):
+            self.tracker.take_up(entry, now)
+
+    def _retire(self, schedule: Schedule) -> None:
+        schedule.boot_run = None
+        self._timeline.remove(schedule)
+        self.occurrences.call_off(schedule)
+
+    def _configured(self) -> Steps[dict[str, Entry]]:
+        """By key. Schedules that share an identity all run, so the later ones get a number."""
+        config, twins = self._config(), Counter[str]()
+        entries: dict[str, Entry] = {}
+        keys_by_tag: dict[str, tuple[str, ...]] = {}
+        # Recurring schedules come first, since only they can use the history that goes with the plain key.
+        for recurs in (True, False):
+            for piece in pieces(config.schedules, 200):
+                for entry in (entry for entry in piece if entry.when.recurs == recurs):
+                    if (key := entry.key) in entries:
+                        twins[key] += 1
+                        key = f"{key}#{twins[key] + 1}"
+                        if recurs and config.catchup:
+                            self._log.log(*catchup.same_identity_warning(entry))
+                    entries[key] = entry
+                    keys_by_tag[entry.tag or entry.name] = (
+                        *keys_by_tag.get(entry.tag or entry.name, ()),
+                        key,
+                    )
+                yield
+        self._keys_by_tag = keys_by_tag
+        return entries
+
+
+def _abridge(names: list[str]) -> str:
+    return ", ".join(names[:10]) + (f" and {len(names) - 10} more" if len(names) > 10 else "")

@@ -1,0 +1,58 @@
+"""The changes that the engine can ask of a task store."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgspec import Raw
+
+from warlockd.store.records import Payload, Run, ScheduleState, Task
+
+
+class Insert(NamedTuple):
+    """A new task. It conflicts with one that has its id, or holds its occurrence."""
+
+    task: Task
+    payload: Payload
+    run: Run | None = None
+
+
+class Update(NamedTuple):
+    """A task's next state, and the run that starts or ends with it.
+
+    It conflicts unless the stored task is still in the state of `old`.
+    """
+
+    old: Task
+    task: Task
+    run: Run | None = None
+    payload: Payload | None = None
+    """Replaces the payload of a task that has never run, and restores a task that damage has taken."""
+
+
+class ForgetSchedule(NamedTuple):
+    """Deletes the state of a schedule that is no longer configured."""
+
+    key: str
+
+
+class ClockStep(NamedTuple):
+    """The wall clock has jumped by `seconds`, and reads `now`. `clocks.py` says what follows."""
+
+    seconds: float
+    now: float
+
+
+Change = Insert | Update | ScheduleState | ForgetSchedule | ClockStep
+
+
+class Batch(NamedTuple):
+    """New tasks that differ from `task` and `payload` only in their ids and params."""
+
+    task: Task
+    payload: Payload
+    ids: Sequence[str]
+    params: Sequence[Raw]
+
+
+class Conflict(Exception):
+    """A change does not fit what is stored."""

@@ -1,0 +1,99 @@
+"""Writing a batch in pieces, and publishing it at once.
+
+A batch takes a range of row numbers, which the table `staged` lists. Reads pass over such a range, and the
+totals leave it out. Publishing deletes that one entry. A range that nobody is filling any more, as after a
+kill, is deleted a piece at a time.
+"""
+
+import sqlite3
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from warlockd.store.changes import Batch, Conflict
+from warlockd.store.records import size_of
+from warlockd.store.sqlite.checksums import LARGE, insert_sealed, seal
+from warlockd.store.sqlite.tables import INSERT_TASK, Tables, encode
+
+_ROWS_PER_PIECE = 1000
+_BYTES_PER_PIECE = 2**20
+
+
+class Staging:
+    """One batch on its way into the store."""
+
+    def __init__(self, batch: Batch, tables: Tables) -> None:
+        self.rows = range(0)
+        self._batch = batch
+        self._size = 0
+        # A step of the clock in mid-batch must not give the later rows other keys than the first.
+        self._epoch = tables.clocks.current
+        self._columns = tables.columns_of(batch.task)
+
+    def pieces(self) -> Iterator[tuple[range, list[bytes]]]:
+        """Places in the batch, with their encoded payloads."""
+        payload, count = replace(self._batch.payload), len(self._batch.ids)
+        start, size, bodies = 0, 0, []
+        for place in range(count):
+            payload.params = self._batch.params[place]
+            bodies.append(body := encode(payload))
+            size += len(body)
+            if size >= _BYTES_PER_PIECE or len(bodies) == _ROWS_PER_PIECE or place == count - 1:
+                self._size += size + size_of(self._batch.task, b"") * len(bodies)
+                yield range(start, place + 1), bodies
+                start, size, bodies = place + 1, 0, []
+
+    def write(self, tables: Tables, places: range, bodies: list[bytes]) -> None:
+        if places.start == 0:
+            self.rows = range(tables.next_seq, tables.next_seq + len(self._batch.ids))
+            tables.execute("INSERT INTO staged VALUES (?, ?)", (self.rows[0], self.rows[-1]))
+            tables.staged.append(self.rows)
+            tables.next_seq = self.rows.stop
+        task, overhead = replace(self._batch.task), size_of(self._batch.task, b"")
+        tasks, payloads = [], []
+        for place, body in zip(places, bodies, strict=True):
+            seq, task.id = self.rows[place], self._batch.ids[place]
+            record = seal("task", encode((self._epoch, task)))
+            tasks.append((seq, task.id, overhead + len(body), record, *self._columns))
+            if len(body) < LARGE:
+                payloads.append((seq, seal(task.id, body)))
+            else:
+                insert_sealed(tables.connection, "payloads", (seq,), task.id, body)
+        try:
+            tables.connection.executemany(INSERT_TASK, tasks)
+        except sqlite3.IntegrityError:
+            raise Conflict("another task has that id") from None
+        tables.connection.executemany("INSERT OR REPLACE INTO payloads VALUES (?, ?)", payloads)
+        if places.stop == len(self.rows):
+            self._publish(tables)
+
+    def _publish(self, tables: Tables) -> None:
+        task = self._batch.task
+        tables.execute(
+            "INSERT INTO totals VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (owner, status, app) DO UPDATE "
+            "SET tasks = tasks + excluded.tasks, size = size + excluded.size, latest = excluded.latest",
+            (task.owner, task.status, task.app, len(self.rows), self._size, task.changed),
+        )
+        _unstage(tables, self.rows)
+
+
+def discard_piece(tables: Tables, rows: range) -> bool:
+    """Deletes some of a batch that will never be whole."""
+    query = "SELECT seq, size FROM tasks WHERE seq BETWEEN ? AND ? LIMIT ?"
+    found = tables.execute(query, (rows[0], rows[-1], _ROWS_PER_PIECE)).fetchall()
+    if not found:
+        _unstage(tables, rows)
+        return True
+    last, total = rows[0], 0
+    for seq, size in found:
+        last, total = seq, total + size
+        if total >= _BYTES_PER_PIECE:
+            break
+    tables.execute("DELETE FROM tasks WHERE seq BETWEEN ? AND ?", (rows[0], last))
+    tables.execute("DELETE FROM payloads WHERE task BETWEEN ? AND ?", (rows[0], last))
+    return True
+
+
+def _unstage(tables: Tables, rows: range) -> None:
+    tables.execute("DELETE FROM staged WHERE first = ?", (rows[0],))
+    tables.staged.remove(rows)

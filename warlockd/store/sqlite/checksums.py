@@ -1,0 +1,46 @@
+"""Checksums on what is stored, since SQLite cannot tell that a byte inside a row has flipped."""
+
+import sqlite3
+
+import xxhash
+
+LARGE = 2**16
+
+_LENGTH = 8
+
+
+class Damage(Exception):
+    """The file holds something that warlockd never wrote."""
+
+
+def seal(label: str, data: bytes) -> bytes:
+    """The data behind its checksum. The label says whose it is, so that it cannot pass for another's."""
+    return _checksum(label, data) + data
+
+
+def insert_sealed(
+    connection: sqlite3.Connection, table: str, key: tuple[object, ...], label: str, data: bytes
+) -> None:
+    """Writes a row that is a key and then `data`."""
+    insert = f"INSERT OR REPLACE INTO {table} VALUES ({'?, ' * len(key)}"
+    if len(data) < LARGE:
+        connection.execute(f"{insert}?)", (*key, seal(label, data)))
+        return
+    # A statement keeps a copy of each value that was last bound to it, so a large one is written in place.
+    row = connection.execute(f"{insert}zeroblob(?))", (*key, _LENGTH + len(data))).lastrowid
+    with connection.blobopen(table, "data", row or 0) as blob:
+        blob.write(_checksum(label, data))
+        blob.write(data)
+
+
+def unseal(label: str, sealed: object) -> memoryview | None:
+    """The data, or None if it is not what was sealed."""
+    if isinstance(sealed, bytes):
+        data = memoryview(sealed)[_LENGTH:]
+        if sealed[:_LENGTH] == _checksum(label, data):
+            return data
+    return None
+
+
+def _checksum(label: str, data: bytes | memoryview) -> bytes:
+    return xxhash.xxh3_64_digest(data, xxhash.xxh3_64_intdigest(label.encode()))

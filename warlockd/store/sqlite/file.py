@@ -1,0 +1,218 @@
+"""The file `tasks.db`: opening it, checking it, keeping room for it, and making a new one."""
+
+import contextlib
+import errno
+import os
+import sqlite3
+from collections.abc import Iterator
+
+from warlockd.errors import WarlockdError
+from warlockd.store.files import move_aside
+from warlockd.store.interface import Space
+from warlockd.store.sqlite import migrations
+from warlockd.store.sqlite.checksums import Damage
+
+OLDEST_SQLITE = (3, 24)
+
+_MAGIC = b"SQLite format 3\0"
+# SQLite takes any other value here for a file that it may read but never write.
+_JOURNAL_MODES = (b"\1\1", b"\2\2")
+_JOURNAL_MODE_AT = 18
+_MAX_RESERVE = 16 * 2**20
+_CHECKPOINT_BYTES = 2 * 2**20
+
+
+class OpenFile:
+    """The file, open for writing and in the latest format.
+
+    A commit survives a kill, since it is written to SQLite's log. After `sync` it survives a power cut.
+    """
+
+    def __init__(self, path: str) -> None:
+        os.chmod(path, 0o600)  # It may have come back from a backup. The log takes the same mode.
+        self.connection = connect(path)
+        self._fds: list[int] = []
+        try:
+            self._prepare(path)
+            for name in (path, f"{path}-wal"):
+                self._fds.append(os.open(name, os.O_RDWR))
+            self._names = [os.readlink(f"/proc/self/fd/{fd}") for fd in self._fds]
+            self._allocated = os.fstat(self._fds[0]).st_size
+            _sync(os.path.dirname(path))
+        except BaseException:
+            self.close()
+            raise
+
+    def commit(self, *, spare_reserve: bool = False) -> None:
+        """First gives the file room for every page, so that the log can always be copied into it.
+
+        Otherwise a log could take the last of the disk, never be emptied, and leave no way to delete.
+        """
+        size = self._pragma("page_count") * self._page_size
+        if (growth := size - self._allocated) > 0:
+            if spare_reserve and (space := self._disk()).free - growth < space.reserve:
+                raise OSError(errno.ENOSPC, "the disk is nearly full")
+            with _ignoring_all_but_a_full_disk():
+                os.posix_fallocate(self._fds[0], self._allocated, growth)
+        self.connection.execute("COMMIT")  # Unlike `commit()`, this is not parsed anew each time.
+        self._allocated = size
+
+    def sync(self) -> None:
+        os.fdatasync(self._fds[1])
+        self.check_presence()
+
+    def checkpoint(self, *, truncate: bool = False) -> None:
+        """Copies the log into the file. The log's own room is then used again."""
+        self.connection.execute(f"PRAGMA wal_checkpoint({'TRUNCATE' if truncate else 'RESTART'})").fetchall()
+
+    def check_presence(self) -> None:
+        # SQLite works from its cache, and would go on filling a file that nobody can open again.
+        # This avoids fstat, after which the file's next write would also have to update its inode.
+        for fd, name in zip(self._fds, self._names, strict=True):
+            if (found := os.readlink(f"/proc/self/fd/{fd}")) != name:
+                raise Damage("it was deleted" if found.endswith(" (deleted)") else "it was moved")
+        if os.pread(self._fds[0], len(_MAGIC), 0) != _MAGIC:
+            raise Damage("it was overwritten")
+
+    def space(self) -> Space:
+        disk = self._disk()
+        return Space(disk.free + self._pragma("freelist_count") * self._page_size, disk.reserve)
+
+    def pages_to_release(self) -> int:
+        """Free pages that the file system should have back. Some stay, since they are soon used again."""
+        free, disk = self._pragma("freelist_count"), self._disk()
+        kept = max(self._pragma("page_count") // 2, _MAX_RESERVE // self._page_size)
+        if disk.free < 2 * disk.reserve:
+            kept = disk.reserve // self._page_size
+        return max(0, free - kept) if self._pragma("auto_vacuum") else 0
+
+    def close(self) -> None:
+        self.connection.close()
+        while self._fds:  # Closing any descriptor of a file drops SQLite's locks on it, so these come last.
+            os.close(self._fds.pop())
+
+    def _prepare(self, path: str) -> None:
+        execute = self.connection.execute
+        execute("PRAGMA journal_mode = WAL")
+        # SQLite then syncs only around a checkpoint. `sync` does the rest, on the log itself.
+        execute("PRAGMA synchronous = NORMAL")
+        execute("PRAGMA secure_delete = FAST")
+        if migrations.version_of(self.connection) < len(migrations.STEPS):
+            migrations.migrate(self.connection)
+            with contextlib.suppress(sqlite3.OperationalError):  # The file works without it.
+                self.checkpoint(truncate=True)
+                execute("PRAGMA auto_vacuum = INCREMENTAL")
+                execute("VACUUM")
+                self.checkpoint(truncate=True)
+        execute("PRAGMA temp_store = MEMORY")
+        self._page_size = self._pragma("page_size")
+        reserve = space_at(path).reserve
+        execute(f"PRAGMA journal_size_limit = {reserve}")
+        execute(f"PRAGMA wal_autocheckpoint = {min(_CHECKPOINT_BYTES, reserve) // self._page_size}")
+        execute("SELECT 1 FROM totals LIMIT 1").fetchall()  # This creates the log.
+
+    def _disk(self) -> Space:
+        return space_at(self._fds[0])
+
+    def _pragma(self, name: str) -> int:
+        return int(self.connection.execute(f"PRAGMA {name}").fetchone()[0])
+
+
+def space_at(file: str | int) -> Space:
+    disk = os.statvfs(file)
+    if not disk.f_blocks:  # Some file systems have no size.
+        return Space(2**62, _MAX_RESERVE)
+    free = disk.f_bfree if os.geteuid() == 0 else disk.f_bavail
+    return Space(free * disk.f_frsize, min(_MAX_RESERVE, disk.f_blocks * disk.f_frsize // 16))
+
+
+def connect(name: str, *, uri: bool = False) -> sqlite3.Connection:
+    connection = sqlite3.connect(name, timeout=0, isolation_level=None, uri=uri, cached_statements=256)
+    # The daemon is the only user, and holding the lock saves four system calls a transaction.
+    connection.execute("PRAGMA locking_mode = EXCLUSIVE")
+    connection.execute("PRAGMA cell_size_check = ON")
+    return connection
+
+
+def open_to_read(path: str) -> sqlite3.Connection:
+    """Takes no lock and changes nothing. A file that is missing or empty reads as an empty database."""
+    if not _size(path):
+        return connect(":memory:")
+    escaped = "".join(f"%{byte:02x}" for byte in os.fsencode(path))
+    # Without `immutable`, SQLite wants to create the log, and with it, it ignores the one that is there.
+    options = "vfs=unix-none" if _size(f"{path}-wal") else "immutable=1"
+    return connect(f"file:{escaped}?mode=ro&{options}", uri=True)
+
+
+def check(path: str, connection: sqlite3.Connection) -> None:
+    """Raises Damage or SQLite's error if it is no task store, and WarlockdError if we cannot read it."""
+    with open(path, "rb") as file:
+        header = file.read(_JOURNAL_MODE_AT + 2)
+    if not header:
+        raise Damage("it is empty")
+    if connection.execute("PRAGMA application_id").fetchone()[0] != migrations.APPLICATION_ID:
+        raise Damage("it is not a task store")
+    version = migrations.version_of(connection)
+    if version > len(migrations.STEPS):
+        raise WarlockdError(
+            f"the task store {path} has format version {version}, and this warlockd reads up to "
+            f"version {len(migrations.STEPS)}: install the newer warlockd that wrote it"
+        )
+    if version == 1:
+        require_sqlite((3, 35), f"upgrading the task store {path}")  # Older ones cannot parse its triggers.
+    if version < 1 or header[_JOURNAL_MODE_AT:] not in _JOURNAL_MODES:
+        raise Damage("its header is wrong")
+    if not migrations.has_schema(connection, version):
+        raise Damage("its tables are not as they were made")
+
+
+def require_sqlite(version: tuple[int, int], purpose: str) -> None:
+    if sqlite3.sqlite_version_info < version:
+        raise WarlockdError(
+            f"{purpose} needs SQLite {version[0]}.{version[1]} or later, and this Python has "
+            f"{sqlite3.sqlite_version}: run warlockd with a Python that has a newer one"
+        )
+
+
+@contextlib.contextmanager
+def draft(path: str) -> Iterator[sqlite3.Connection]:
+    """An empty database to fill, under another name, so that a half-made store is never taken for damaged."""
+    name = f"{path}.new"
+    os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)  # The folder may have gone with the store.
+    os.close(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o600))
+    try:
+        with contextlib.closing(connect(name)) as connection:
+            connection.execute("PRAGMA journal_mode = MEMORY")
+            yield connection
+        _sync(name)
+    except BaseException:
+        os.unlink(name)
+        raise
+
+
+def install_draft(path: str) -> None:
+    if _size(f"{path}-wal"):
+        move_aside(f"{path}-wal")  # It belongs to a store that someone took away.
+    os.rename(f"{path}.new", path)
+
+
+@contextlib.contextmanager
+def _ignoring_all_but_a_full_disk() -> Iterator[None]:
+    """Not every file system can allocate in advance."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise
+
+
+def _size(path: str) -> int:
+    return os.path.getsize(path) if os.path.exists(path) else 0
+
+
+def _sync(path: str) -> None:
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(fd)
+    finally:
+        os.close(fd)

@@ -1,0 +1,75 @@
+"""Counting and listing tasks.
+
+The tasks of one owner, status and app are one range of an index, in the order of their last change. `totals`
+has a row for each such range, and any selection is a merge of some of them.
+"""
+
+import heapq
+import math
+from collections.abc import Iterator
+from itertools import islice, takewhile
+
+import msgspec
+
+from warlockd.store.interface import Cursor
+from warlockd.store.records import Selection, Task, Total
+from warlockd.store.sqlite import indexes
+from warlockd.store.sqlite.checksums import Damage
+from warlockd.store.sqlite.indexes import Key
+from warlockd.store.sqlite.tables import Tables
+
+
+def totals(tables: Tables, owner: int | None) -> list[Total]:
+    query = "SELECT owner, status, app, tasks, size FROM totals WHERE tasks"
+    rows = tables.execute(query) if owner is None else tables.execute(f"{query} AND owner = ?", (owner,))
+    try:
+        return msgspec.convert(rows.fetchall(), list[Total])
+    except msgspec.ValidationError as error:
+        raise Damage(f"its counts are wrong: {error}") from None
+
+
+def places(tables: Tables, selection: Selection, after: Key, *, descending: bool) -> Iterator[Key]:
+    """The time of change and the row of each task that the best index allows. It may allow too many."""
+    index, name = indexes.BY_CHANGE, []
+    if selection.tag is not None:
+        index, name = indexes.BY_TAG, [selection.tag]
+    elif selection.queue:
+        index, name = indexes.BY_QUEUE, [selection.queue]
+    scans = [
+        indexes.scan(
+            tables.connection, tables.staged, index, (*name, *total[:3]), after, descending=descending
+        )
+        for total in totals(tables, selection.owner)
+        if selection.app in (None, total.app) and (not selection.status or total.status in selection.status)
+    ]
+    return heapq.merge(*scans, reverse=descending)
+
+
+def page(
+    tables: Tables, selection: Selection, count: int, after: Cursor | None
+) -> tuple[list[Task], Cursor | None]:
+    moves = tables.moves
+    until = math.inf if selection.until is None else math.nextafter(selection.until, math.inf)
+    position: Key = after[:2] if after else (until,)
+    rows: dict[int, None] = {}
+
+    def finish(cursor: Cursor | None) -> tuple[list[Task], Cursor | None]:
+        if cursor:
+            moves.keep_noting()
+        return [task for task in map(tables.task_at, rows) if task and selection.matches(task)], cursor
+
+    for tick, (seq, old, new) in moves.since(after[2]) if after else ():
+        if (old, seq) < position <= (new, seq):
+            rows[seq] = None
+            if len(rows) == count:
+                return finish((position[0], position[1], tick))
+
+    since = -math.inf if selection.since is None else selection.since
+    wanted = count - len(rows)
+    coming = takewhile(lambda key: key[0] >= since, places(tables, selection, position, descending=True))
+    keys = list(islice(coming, wanted + 1))
+    rows.update(dict.fromkeys(seq for _, seq in keys[:wanted]))
+    if len(keys) <= wanted:
+        return finish(None)
+    changed, seq = keys[wanted - 1]
+    return finish((changed, seq, moves.tick))

@@ -1,0 +1,105 @@
+"""The rows of runs.
+
+A run's error, output and result can each be megabytes, so each *part* has a row of its own. That way a
+listing reads none of them, and an output can be dropped without rewriting the result.
+"""
+
+import sqlite3
+
+import msgspec
+from msgspec.structs import replace
+
+from warlockd.model import Status
+from warlockd.store.interface import KEPT_EXECUTIONS, OUTPUT_DROPPED
+from warlockd.store.records import ROW_OVERHEAD, Run, Task
+from warlockd.store.sqlite.checksums import insert_sealed, seal, unseal
+
+DAMAGED = "is damaged in the task store"
+
+_ERROR_IN_RECORD = 300
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder(tuple[list[str], Run]).decode
+
+
+def save(connection: sqlite3.Connection, seq: int, task: Task, run: Run) -> None:
+    """Stores a run that starts or ends. `seq` is the row of its task."""
+    parts = {"error": _utf8(run.error or ""), "output": _utf8(run.output), "result": run.result or b""}
+    parts = {name: data for name, data in parts.items() if data}
+    error = run.error and _utf8(run.error[-_ERROR_IN_RECORD:]).decode()
+    label = f"{task.id} {run.number}"
+    record = seal(label, _encode((list(parts), replace(run, error=error, output="", result=None))))
+    size = 0 if run.finished is None else ROW_OVERHEAD + sum(map(len, parts.values()))
+    expendable = "output" if len(parts.get("output", b"")) > ROW_OVERHEAD else None
+    # A run that has only started counts for nothing in the totals, so its row can simply be replaced.
+    connection.execute(
+        "INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+        (seq, run.number, run.execution, task.owner, run.finished, expendable, size, record),
+    )
+    for name, data in parts.items():
+        insert_sealed(connection, "run_parts", (seq, run.number, name), f"{label} {name}", data)
+    if run.finished is not None and run.number > 1:
+        query = "UPDATE runs SET expendable = 'run' WHERE task = ? AND number = ?"
+        connection.execute(query, (seq, run.number - 1))
+        if run.execution > KEPT_EXECUTIONS:
+            query = "DELETE FROM runs WHERE task = ? AND execution <= ?"
+            connection.execute(query, (seq, run.execution - KEPT_EXECUTIONS))
+
+
+def load(
+    connection: sqlite3.Connection, seq: int, task: Task, count: int, before: int, brief: bool
+) -> tuple[list[Run], bool]:
+    """Ended runs, newest first, and whether any is damaged. Such a run's error says what it lacks."""
+    query = (
+        "SELECT number, record FROM runs WHERE task = ? AND number < ? AND finished IS NOT NULL "
+        "ORDER BY number DESC LIMIT ?"
+    )
+    found: list[Run] = []
+    is_damaged = False
+    for number, record in connection.execute(query, (seq, before, count)).fetchall():
+        if (data := unseal(f"{task.id} {number}", record)) is None:
+            found.append(placeholder(task, f"the record of this run {DAMAGED}", before - 1 - len(found)))
+            is_damaged = True
+            continue
+        names, run = _decode(data)
+        if names and not brief:
+            is_damaged |= not _add_parts(connection, seq, task, run, names)
+        found.append(run)
+    return found, is_damaged
+
+
+def placeholder(task: Task, error: str, number: int) -> Run:
+    """Stands for a run of which nothing is known but that it has been damaged."""
+    status = task.status if task.status.is_over else Status.ERROR
+    started = task.started or task.changed
+    return Run(number, task.execution, task.attempts, task.due, started, task.changed, status, error=error)
+
+
+def drop_output(connection: sqlite3.Connection, seq: int, number: int) -> int:
+    """Returns how many bytes that frees. A row stays, to tell a dropped output from a lost one."""
+    where = "WHERE task = ? AND number = ?"
+    query = f"SELECT total(length(data)) FROM run_parts {where} AND name = 'output'"
+    size = int(connection.execute(query, (seq, number)).fetchone()[0])
+    connection.execute(f"UPDATE run_parts SET data = 'dropped' {where} AND name = 'output'", (seq, number))
+    connection.execute(f"UPDATE runs SET expendable = NULL, size = size - ? {where}", (size, seq, number))
+    return size
+
+
+def _add_parts(connection: sqlite3.Connection, seq: int, task: Task, run: Run, names: list[str]) -> bool:
+    """Returns whether all were whole."""
+    query = "SELECT name, data FROM run_parts WHERE task = ? AND number = ?"
+    stored = dict(connection.execute(query, (seq, run.number)))
+    is_whole = True
+    for name in names:
+        if name == "output" and stored.get(name) == "dropped":
+            run.output = OUTPUT_DROPPED
+        elif (data := unseal(f"{task.id} {run.number} {name}", stored.get(name))) is None:
+            run.error = "\n".join(filter(None, (run.error, f"the {name} of this run {DAMAGED}")))
+            is_whole = False
+        else:
+            setattr(run, name, bytes(data) if name == "result" else str(data, "utf-8"))
+    return is_whole
+
+
+def _utf8(text: str) -> bytes:
+    # A file name that is not UTF-8 can find its way into a message.
+    return text.encode(errors="backslashreplace")

@@ -1,0 +1,224 @@
+"""The task store's interface, over `tasks.db`. The interface says what each method does."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import msgspec
+
+from warlockd.errors import Unavailable
+from warlockd.model import Level
+from warlockd.steps import Steps
+from warlockd.store.changes import Batch, Change, Insert
+from warlockd.store.interface import Cursor, Space, TaskStore
+from warlockd.store.records import (
+    ROW_OVERHEAD,
+    Lane,
+    Payload,
+    Pool,
+    Run,
+    ScheduleState,
+    Selection,
+    Task,
+    Total,
+)
+from warlockd.store.sqlite import batches, listing, pending, runs, trimming
+from warlockd.store.sqlite.database import Database, Report
+from warlockd.store.sqlite.tables import Row, Tables
+from warlockd.store.sqlite.write_buffer import weight_of
+
+_UNFINISHED = "status IN ('pending', 'running')"
+_PAGES_PER_PIECE = 500
+_decode_state = msgspec.json.Decoder(ScheduleState).decode
+
+
+class SqliteStore(TaskStore):
+    """The store of one host. Only one process may have it open."""
+
+    def __init__(
+        self, path: str, report: Report, on_upgrade: Callable[[int], object] = lambda _: None
+    ) -> None:
+        """`on_upgrade` is told the version of a file that is about to be migrated."""
+        self.database = Database(path, report, on_upgrade)
+        self._read = self.database.read
+        self._report = report
+        self._bytes_written = 0
+        self._staging: list[batches.Staging] = []
+
+    @property
+    def error(self) -> str | None:
+        return self.database.error
+
+    @property
+    def generation(self) -> int:
+        return self.database.generation
+
+    @property
+    def bytes_written(self) -> int:
+        return self._bytes_written
+
+    def commit(self, *changes: Change) -> None:
+        def write(tables: Tables) -> None:
+            for change in changes:
+                tables.apply(change)
+
+        self.database.write(write, is_new_work=any(isinstance(change, Insert) for change in changes))
+        self._bytes_written += sum(map(weight_of, changes))
+
+    def record(self, *changes: Change) -> None:
+        self.database.record(changes)
+        self._bytes_written += sum(map(weight_of, changes))
+
+    def insert_batch(self, batch: Batch) -> Steps[None]:
+        while self._discard_abandoned():  # This may be a batch that a kill cut off, sent again.
+            yield
+        staging, generation = self._read(partial(batches.Staging, batch)), None
+        self._staging.append(staging)
+        try:
+            for places, bodies in staging.pieces():
+                if places.start:
+                    yield
+                    if generation != self.generation:
+                        raise Unavailable("the task store has been replaced: try again")
+                self.database.write(partial(staging.write, places=places, bodies=bodies), is_new_work=True)
+                self._bytes_written += sum(map(len, bodies)) + ROW_OVERHEAD * len(bodies)
+                generation = self.generation
+        finally:
+            self._staging.remove(staging)
+
+    def flush(self) -> bool:
+        return self.database.flush()
+
+    def confirm(self) -> None:
+        self.database.confirm()
+
+    def close(self) -> None:
+        self.database.close()
+
+    def get(self, task_id: str) -> Task | None:
+        found = self._read(Tables.find, task_id)
+        return found[2] if found else None
+
+    def starting_with(self, prefix: str, owner: int | None) -> list[Task]:
+        clauses = (
+            "WHERE id >= ?1 AND id < ?1 || 'g' AND (?2 IS NULL OR +owner = ?2) "
+            "AND NOT EXISTS (SELECT 1 FROM staged WHERE seq BETWEEN first AND last) LIMIT 5"
+        )
+        return self._read(Tables.select, clauses, prefix, owner)
+
+    def payload(self, task: Task) -> Payload | None:
+        return self._read(Tables.payload, task.id)
+
+    def runs(self, task: Task, count: int, before: int | None = None, *, brief: bool = False) -> list[Run]:
+        def read(tables: Tables) -> tuple[list[Run], bool]:
+            row = tables.execute("SELECT seq FROM tasks WHERE id = ?", (task.id,)).fetchone()
+            end = task.runs + 1 if before is None else before
+            return runs.load(tables.connection, row[0], task, count, end, brief) if row else ([], False)
+
+        found, is_damaged = self._read(read)
+        if is_damaged:
+            self._report(Level.ERROR, f"A run of the task {task.id} {runs.DAMAGED}: check the disk")
+        return found
+
+    def unfinished_with_tag(self, tag: str, owner: int) -> list[Task]:
+        clauses = f"INDEXED BY by_tag WHERE tag = ? AND owner = ? AND {_UNFINISHED}"
+        return self._read(Tables.select, clauses, tag, owner)
+
+    def unfinished_in_series(self, series: str) -> list[Task]:
+        clauses = f"INDEXED BY live_series WHERE series = ? AND {_UNFINISHED} ORDER BY +seq"
+        return self._read(Tables.select, clauses, series)
+
+    def has_occurrence(self, series: str, due: float) -> bool:
+        return bool(self._rows("SELECT 1 FROM tasks WHERE series = ? AND occurrence = ?", series, due))
+
+    def gates(self) -> list[str]:
+        return self._read(pending.gates)
+
+    def lanes(self, waiting_for: str) -> list[Lane]:
+        return self._read(pending.lanes, waiting_for)
+
+    def first(self, waiting_for: str, lane: Lane, count: int) -> list[Task]:
+        return self._read(pending.first, waiting_for, lane, count)
+
+    def earliest(self, waiting_for: str, lane: Lane) -> Task | None:
+        return self._read(pending.earliest, waiting_for, lane)
+
+    def count(self, waiting_for: str, lane: Lane, most: int) -> int:
+        return self._read(pending.count, waiting_for, lane, most)
+
+    def due(self, lane: Lane, now: float, count: int) -> list[Task]:
+        return self._read(pending.due, lane, now, count)
+
+    def totals(self, owner: int | None = None) -> list[Total]:
+        return self._read(listing.totals, owner)
+
+    def page(
+        self, selection: Selection, count: int, after: Cursor | None
+    ) -> tuple[list[Task], Cursor | None]:
+        return self._read(listing.page, selection, count, after)
+
+    def latest_change(self) -> float:
+        return float(self._rows("SELECT max(latest + 0) FROM totals")[0][0] or 0)
+
+    def schedule_states(self, keys: Sequence[str] | None = None) -> dict[str, ScheduleState]:
+        query, states = "SELECT key, state FROM schedules", {}
+        rows = (
+            self._rows(query)
+            if keys is None
+            else [row for key in keys for row in self._rows(f"{query} WHERE key = ?", key)]
+        )
+        for key, body in rows:
+            with contextlib.suppress(msgspec.DecodeError, TypeError, UnicodeDecodeError):
+                states[key] = _decode_state(body)
+        return states
+
+    def scheduled_series(self) -> list[str]:
+        query = (
+            "SELECT DISTINCT series FROM tasks INDEXED BY live_series "
+            f"WHERE series IS NOT NULL AND {_UNFINISHED} AND pool = ?"
+        )
+        return [series for (series,) in self._rows(query, Pool.SCHEDULES)]
+
+    def space(self) -> Space:
+        self.database.check_presence()
+        return self._read(lambda _: self.database.file.space() if self.database.file else Space(0, 0))
+
+    def history_sizes(self) -> dict[int, int]:
+        return self._read(trimming.history_sizes)
+
+    def oldest_end(self) -> float | None:
+        return self._read(trimming.oldest_end)
+
+    def drop_earlier_runs(self, owner: int, size: float) -> bool:
+        return self.database.free_room(lambda tables: trimming.drop_earlier_runs(tables, owner, size))
+
+    def drop_outputs(self, owner: int, size: float) -> bool:
+        return self.database.free_room(lambda tables: trimming.drop_outputs(tables, owner, size))
+
+    def drop_finished(self, owner: int | None, until: float, size: float) -> bool:
+        return self.database.free_room(lambda tables: trimming.drop_finished(tables, owner, until, size))
+
+    def tidy(self) -> bool:
+        return self._discard_abandoned() or self._release_pages()
+
+    def _discard_abandoned(self) -> bool:
+        live = [staging.rows for staging in self._staging]
+        for rows in self._read(lambda tables: tables.staged):
+            if rows not in live:
+                return self.database.free_room(partial(batches.discard_piece, rows=rows))
+        return False
+
+    def _release_pages(self) -> bool:
+        def write(tables: Tables) -> bool:
+            for _ in range(count):  # Python's sqlite3 takes one step of this pragma, which frees one page.
+                tables.execute("PRAGMA incremental_vacuum(1)").fetchall()
+            return True
+
+        database = self.database
+        count = min(
+            self._read(lambda _: database.file.pages_to_release() if database.file else 0), _PAGES_PER_PIECE
+        )
+        return count > 0 and self.database.free_room(write)
+
+    def _rows(self, query: str, *parameters: object) -> list[Row]:
+        return self._read(lambda tables: tables.execute(query, parameters).fetchall())

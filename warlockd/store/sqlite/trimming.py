@@ -1,0 +1,82 @@
+"""Deleting history to make room, one short piece at a time."""
+
+from itertools import islice, takewhile
+
+from warlockd.model import Status
+from warlockd.store.records import Selection
+from warlockd.store.sqlite import listing, runs
+from warlockd.store.sqlite.checksums import Damage
+from warlockd.store.sqlite.tables import Tables
+
+_FINISHED = tuple(status for status in Status if status.is_over)
+_ROWS_PER_PIECE = 250
+_BYTES_PER_PIECE = 4 * 2**20
+_EXPENDABLE = (
+    "SELECT task, number, size FROM runs WHERE owner = ? AND expendable = ? ORDER BY finished LIMIT ?"
+)
+
+
+class _Budget:
+    """How much more one piece may delete."""
+
+    def __init__(self, size: float) -> None:
+        self._size, self._rows = min(size, _BYTES_PER_PIECE), _ROWS_PER_PIECE
+
+    @property
+    def is_spent(self) -> bool:
+        return self._size <= 0 or self._rows <= 0
+
+    def spend(self, size: object) -> None:
+        if not isinstance(size, int):
+            raise Damage("a size is not a number")
+        self._size, self._rows = self._size - size, self._rows - 1
+
+
+def history_sizes(tables: Tables) -> dict[int, int]:
+    query = "SELECT owner, total(size) FROM totals WHERE status NOT IN ('pending', 'running') GROUP BY owner"
+    return {owner: int(size) for owner, size in tables.execute(query)}
+
+
+def oldest_end(tables: Tables) -> float | None:
+    oldest = next(listing.places(tables, Selection(status=_FINISHED), (), descending=False), None)
+    return oldest[0] if oldest else None
+
+
+def drop_earlier_runs(tables: Tables, owner: int, size: float) -> bool:
+    found = tables.execute(_EXPENDABLE, (owner, "run", _ROWS_PER_PIECE)).fetchall()
+    _drop_runs(tables, found, _Budget(size))
+    return bool(found)
+
+
+def drop_outputs(tables: Tables, owner: int, size: float) -> bool:
+    found, budget = tables.execute(_EXPENDABLE, (owner, "output", _ROWS_PER_PIECE)).fetchall(), _Budget(size)
+    for seq, number, _ in takewhile(lambda _: not budget.is_spent, found):
+        budget.spend(runs.drop_output(tables.connection, seq, number))
+    return bool(found)
+
+
+def drop_finished(tables: Tables, owner: int | None, until: float, size: float) -> bool:
+    oldest = listing.places(tables, Selection(owner=owner, status=_FINISHED), (), descending=False)
+    found = list(islice(takewhile(lambda key: key[0] <= until, oldest), _ROWS_PER_PIECE))
+    budget = _Budget(size)
+    for _, seq in takewhile(lambda _: not budget.is_spent, found):
+        query = "SELECT size FROM tasks WHERE seq = ? AND status NOT IN ('pending', 'running')"
+        if not (row := tables.execute(query, (seq,)).fetchone()):
+            raise Damage("its indexes disagree")
+        # A task with very many runs takes several pieces. Its latest run goes only with the task itself.
+        query = "SELECT task, number, size FROM runs WHERE task = ? ORDER BY number LIMIT ?"
+        its_runs = tables.execute(query, (seq, _ROWS_PER_PIECE + 1)).fetchall()
+        _drop_runs(tables, its_runs[:-1], budget)
+        if not budget.is_spent:
+            _drop_runs(tables, its_runs[-1:], budget)
+            tables.execute("DELETE FROM tasks WHERE seq = ?", (seq,))
+            tables.execute("DELETE FROM payloads WHERE task = ?", (seq,))
+            budget.spend(row[0])
+    return bool(found)
+
+
+def _drop_runs(tables: Tables, found: list[tuple[int, int, int]], budget: _Budget) -> None:
+    for seq, number, size in takewhile(lambda _: not budget.is_spent, found):
+        if not tables.execute("DELETE FROM runs WHERE task = ? AND number = ?", (seq, number)).rowcount:
+            raise Damage("its indexes disagree")
+        budget.spend(size)

@@ -1,0 +1,73 @@
+"""The recorded changes that have not been committed yet."""
+
+from msgspec.structs import replace
+
+from warlockd.store.changes import Change, Insert, Update
+from warlockd.store.records import Kind, ScheduleState
+
+MAX_BUFFERED = 32 * 2**20
+
+_CHANGE_WEIGHT = 1000
+
+
+class WriteBuffer:
+    """Usually one turn's changes. While the disk refuses writes, it holds all of them since."""
+
+    def __init__(self) -> None:
+        self.changes: list[Change] = []
+        self._size = 0
+        self._limit = MAX_BUFFERED
+
+    @property
+    def is_full(self) -> bool:
+        return self._size > self._limit
+
+    def add(self, change: Change) -> None:
+        # A schedule alters its state in place, and a replay must see what was recorded.
+        self.changes.append(replace(change) if isinstance(change, ScheduleState) else change)
+        self._size += weight_of(change)
+
+    def clear(self) -> None:
+        self.changes, self._size, self._limit = [], 0, MAX_BUFFERED
+
+    def shrink(self) -> int:
+        """Forgets tasks that the disk never had, and returns how many. Nobody was promised those.
+
+        Schedules go on for ever while the disk is full, and memory does not. What goes is their finished
+        executions, and if that is not enough, the calls of the error handler for them.
+        """
+        inserted = {change.task.id: change.task for change in self.changes if isinstance(change, Insert)}
+        ended = {
+            change.task.id
+            for change in self.changes
+            if isinstance(change, Update) and change.task.status.is_over
+        }
+        forgotten = ended & inserted.keys()
+        self._forget(forgotten)
+        if self._size > MAX_BUFFERED / 2:
+            calls = [task.id for task in inserted.values() if task.kind is Kind.HANDLER]
+            forgotten.update(calls[len(calls) // 2 + 1 :])  # The first failures say the most.
+            self._forget(forgotten)
+        self._limit = max(MAX_BUFFERED, 2 * self._size)
+        return len(forgotten)
+
+    def _forget(self, task_ids: set[str]) -> None:
+        states = {change.key: change for change in self.changes if isinstance(change, ScheduleState)}
+        self.changes = [
+            change
+            for change in self.changes
+            if not (isinstance(change, Insert | Update) and change.task.id in task_ids)
+            and not (isinstance(change, ScheduleState) and change is not states[change.key])
+        ]
+        self._size = sum(map(weight_of, self.changes))
+
+
+def weight_of(change: Change) -> int:
+    """Roughly the bytes that a change holds."""
+    weight = _CHANGE_WEIGHT
+    if isinstance(change, Insert | Update):
+        if payload := change.payload:
+            weight += len(payload.params) + len(payload.kwargs) + len(payload.action.get("stdin", ""))
+        if run := change.run:
+            weight += len(run.error or "") + len(run.output) + len(run.result or b"")
+    return weight
