@@ -68,7 +68,9 @@ def peer_credentials(connection: socket) -> tuple[int, int, int]:
 
 def nests_deeper(json: bytes, limit: int) -> bool:
     """Whether JSON text nests deeper than `limit`. A parser would overflow its stack to find that out."""
-    return json.count(b"[") + json.count(b"{") > limit and any(max(piece) > limit for piece in depths(json))
+    if len(json) <= limit or json.count(b"[") + json.count(b"{") <= limit:
+        return False
+    return any(max(piece) > limit for piece in depths(json))
 
 
 def nests_deeper_in_steps(json: bytes | memoryview, limit: int) -> Generator[None, None, bool]:

@@ -27,6 +27,7 @@ Callback = Callable[[], object]
 _SECONDS_PER_PHASE = 0.01
 _HUNG_UP = select.EPOLLHUP | select.EPOLLERR
 _ALARM_PRECISION = 0.00002
+_SMALLEST_DRIFT = 0.001
 _SMALLEST_STEP = 0.25
 _LAG_BOUNDS = (0.001, 0.01, 0.05, 0.1, 0.5, 1.0, 10.0)
 
@@ -99,12 +100,16 @@ class Loop:
             self._events = dict(self._epoll.poll(timeout, len(self._watches)))
             self._polled_at = self.clock.monotonic()
         began = time.perf_counter()
-        self._notice_step()
+        if abs(self.clock.wall() - self.clock.monotonic() - self._clock_offset) >= _SMALLEST_DRIFT:
+            self._notice_step()
         self._handle_events(began + _SECONDS_PER_PHASE)
-        if not self._events:
+        if not self._events and self._deadlines and self._deadlines[0][0] <= self._polled_at:
             self._fire_timers(time.perf_counter() + _SECONDS_PER_PHASE)
         for callback in self.turn_enders:
-            self._call(callback)
+            try:
+                callback()
+            except Exception as error:
+                self._on_error(error)
         self.lag.add(time.perf_counter() - began)
 
     def close(self) -> None:
@@ -129,7 +134,7 @@ class Loop:
                 on_writable := self._watches[fd].on_writable
             ):
                 self._call(on_writable)
-            if time.perf_counter() > until:
+            if self._events and time.perf_counter() > until:
                 break
 
     def _call(self, callback: Callback) -> None:

@@ -32,6 +32,8 @@ _SHORT_READ = 2**16
 _LONG_READ = 2**18
 _CHUNKS_PER_WRITE = 4
 _STREAMS_PER_STEP = 500
+_ENDED = -1.0
+"""Stands for the end of a request's steps, which is quicker than catching StopIteration."""
 
 
 class Connection:
@@ -196,13 +198,13 @@ class Connection:
                 return line is not None
             self._steps, self._line_length = self._serve(self, line), len(line)
         try:
-            pause = next(self._steps)
-        except StopIteration:
-            self._steps = None
-            return True
+            pause = next(self._steps, _ENDED)
         except Exception:
             self._steps = None
             raise
+        if pause == _ENDED:
+            self._steps = None
+            return True
         # If this turn's sync fails, the step's writes may be lost, so the client must not hear of success.
         self._note_news()
         if pause:
@@ -212,9 +214,9 @@ class Connection:
     def _write(self) -> None:
         try:
             for _ in range(_CHUNKS_PER_WRITE):
-                if not self._socket or not self._outbox.is_sending:
+                if not (self._socket and self._outbox.backlog and (chunk := self._outbox.peek())):
                     break
-                self._outbox.consume(self._socket.send(self._outbox.peek()))
+                self._outbox.consume(self._socket.send(chunk))
                 self._usage.stalled_since = math.inf
         except BlockingIOError:
             pass

@@ -15,7 +15,7 @@ from warlockd.daemon.api import requests
 from warlockd.daemon.api.arrays import outside_strings
 from warlockd.daemon.api.requests import Ref, Request
 from warlockd.errors import InvalidTask
-from warlockd.protocol import MAX_DEPTH, PIECE, VERSION, depths, nests_deeper
+from warlockd.protocol import MAX_DEPTH, VERSION, depths, nests_deeper
 from warlockd.steps import Steps
 
 MAX_VALUES = 50_000
@@ -41,29 +41,34 @@ class BadRequest(InvalidTask):
         self.ref = ref
 
 
-def decode_request(line: bytes) -> Steps[Request]:
-    """Raises BadRequest. A short line takes no pause."""
-    is_long = len(line) > PIECE
+def decode_short_line(line: bytes) -> Request:
+    """Decodes a line of up to `PIECE` bytes. Raises BadRequest."""
     try:
-        if is_long:
-            line = yield from _check_long_line(line)
-        elif nests_deeper(line, _MAX_LINE_DEPTH):
+        if nests_deeper(line, _MAX_LINE_DEPTH):
             raise ValueError(_TOO_DEEP)
-        else:
-            _check_encoding(line)
+        _check_encoding(line)
         request = requests.DECODER.decode(line)
-        if request.v != VERSION:
-            raise ValueError
+        if request.v == VERSION:
+            return request
+        raise ValueError
+    except (ValueError, msgspec.DecodeError) as error:
+        raise _explain(line, str(error)) from None
+
+
+def decode_long_line(line: bytes) -> Steps[Request]:
+    """Decodes a line of any length. Raises BadRequest."""
+    try:
+        line = yield from _check_long_line(line)
+        request = requests.DECODER.decode(line)
+        if request.v == VERSION:
+            yield
+            return request
+        raise ValueError
     except BadRequest:
         raise
     except (ValueError, msgspec.DecodeError) as error:
         cause = str(error)
-    else:
-        if is_long:
-            yield
-        return request
-    if is_long:
-        yield
+    yield
     raise _explain(line, cause)
 
 

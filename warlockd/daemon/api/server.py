@@ -1,6 +1,6 @@
 """The socket server: it admits clients, and hands each of their requests to its handler.
 
-A `Listener` accepts a socket, and a `Connection` reads lines from it. `decode_request` turns a line into a
+A `Listener` accepts a socket, and a `Connection` reads lines from it. `decoding` turns a line into a
 request, and the handler's answer goes into the connection's `Outbox`. Answers stay there until the daemon has
 synced the store and calls `flush`. A `FairQueue` shares time between connections, and a `Quota` for each user
 bounds their memory.
@@ -9,7 +9,7 @@ bounds their memory.
 import os
 import socket
 import time
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable
 from types import GeneratorType
 from typing import Any
@@ -17,7 +17,7 @@ from typing import Any
 from warlockd.daemon.access import Access
 from warlockd.daemon.api import requests
 from warlockd.daemon.api.connection import Connection, Exchange, send_last_line
-from warlockd.daemon.api.decoding import BadRequest, decode_request
+from warlockd.daemon.api.decoding import BadRequest, decode_long_line, decode_short_line
 from warlockd.daemon.api.fair_queue import FairQueue
 from warlockd.daemon.api.listener import Listener
 from warlockd.daemon.api.outbox import error_line
@@ -28,6 +28,7 @@ from warlockd.host import credentials
 from warlockd.host.log import Log
 from warlockd.host.loop import Loop
 from warlockd.model import Level
+from warlockd.protocol import PIECE
 from warlockd.steps import Steps
 
 MAX_CONNECTIONS = 1024
@@ -57,7 +58,7 @@ class Server:
         self._connections: set[Connection] = set()
         self._quotas: defaultdict[int, Quota] = defaultdict(lambda: Quota(loop))
         self._queue = FairQueue(loop)
-        self._with_news: dict[Connection, None] = {}
+        self._with_news: OrderedDict[Connection, None] = OrderedDict()
         """The connections that got an answer, or took a step towards one, in this turn."""
         self._quiet_until: dict[str, float] = {}
         self._listener = self._listen()
@@ -81,9 +82,8 @@ class Server:
             return
         deadline = time.perf_counter() + _FLUSH_SECONDS
         while self._with_news:
-            for connection in list(self._with_news):
-                self._with_news.pop(connection, None)
-                connection.flush(write=time.perf_counter() < deadline)
+            connection, _ = self._with_news.popitem(last=False)
+            connection.flush(write=time.perf_counter() < deadline)
 
     def retract(self) -> None:
         """The sync failed, so this turn's answers may acknowledge lost writes. Their clients must resend."""
@@ -135,9 +135,12 @@ class Server:
     def _serve(self, connection: Connection, line: bytes) -> Steps[None]:
         ref = None
         try:
-            decoding = decode_request(line)
-            del line  # A long line is replaced by a copy while it is decoded.
-            request = yield from decoding
+            if len(line) <= PIECE:
+                request = decode_short_line(line)
+            else:
+                decoding = decode_long_line(line)
+                del line  # The decoder replaces the line with a copy, and only one need be kept.
+                request = yield from decoding
             ref = request.ref
             answer = self._handlers[type(request)](Exchange(connection, ref), request)
             if isinstance(answer, GeneratorType):
