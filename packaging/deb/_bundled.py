@@ -21,5 +21,5 @@ def prefer() -> None:
 
 
 def fall_back() -> None:
-    """For the client. Like a template it takes the application's cloudpickle first, so the two agree."""
+    """For the client. Like a fork server it takes the application's cloudpickle first, so the two agree."""
     sys.meta_path.append(_Finder("cloudpickle"))

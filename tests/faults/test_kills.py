@@ -1,4 +1,4 @@
-"""SIGKILL for the daemon, a template or a runner, at seeded random moments under load."""
+"""SIGKILL for the daemon, a fork server or a runner, at seeded random moments under load."""
 
 import contextlib
 import os
@@ -73,7 +73,7 @@ def children(pid):
 def kill_one(chance, daemon, victim):
     """Whether there was one. It is pinned and then checked, since its pid may have gone to a stranger."""
     with contextlib.suppress(ProcessLookupError, FileNotFoundError, IndexError):
-        parent = daemon.pid if victim == "template" else chance.choice(children(daemon.pid))
+        parent = daemon.pid if victim == "fork server" else chance.choice(children(daemon.pid))
         pid = chance.choice(children(parent))
         process = pidfd_open(pid)
         try:
@@ -114,7 +114,7 @@ def test_no_acknowledged_task_is_lost_and_none_starts_twice(daemon, tmp_path):
             print(f"kill {number + 1} of {KILLS}")
             daemon.wait_for_log(r"\bcomplete")
             time.sleep(chance.random() * 0.15)  # The random moment.
-            if (victim := chance.choice(["daemon", "template", "runner"])) != "daemon":
+            if (victim := chance.choice(["daemon", "fork server", "runner"])) != "daemon":
                 until(partial(kill_one, chance, daemon, victim), f"a {victim}")
             else:
                 daemon.kill()

@@ -77,7 +77,7 @@ def test_each_run_has_a_cgroup_and_none_is_left(box):
 
 
 def test_a_timeout_kills_the_whole_cgroup(box):
-    # Besides a child in a session of its own, it starts one as root, which its template may not signal.
+    # Besides a child in a session of its own, it starts one as root, which its fork server may not signal.
     box.write("/etc/sudoers.d/alice", "alice ALL=(root) NOPASSWD: /usr/bin/sleep\n")
     command = "grep ^0:: /proc/self/cgroup; setsid sleep 601 & sudo sleep 602 2>/dev/null & sleep 603"
     task_id = box.python(f"client.exec(Command({command!r}), timeout=5)", "alice")

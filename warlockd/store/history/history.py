@@ -231,7 +231,10 @@ class History:
         if self._writer is None:
             self._writer, stored = self._attach()
             self._unwritten = {key for key, _ in stored.items() ^ self._texts.items()}
-        self._writer.write({key: self._texts.get(key) for key in self._unwritten})
+        if self._unwritten and not self._texts and not self._writer.is_new:
+            self._writer.clear()
+        else:
+            self._writer.write({key: self._texts.get(key) for key in self._unwritten})
         self._unwritten.clear()
 
     def _fall_behind(self, error: FileError) -> None:

@@ -98,6 +98,12 @@ class Writer:
             db.executemany("DELETE FROM history WHERE key = ?", gone)
         self.is_new = False
 
+    def clear(self) -> None:
+        """Deletes every record, much faster than `write` would."""
+        with _classified(), self._db as db:
+            db.execute("PRAGMA synchronous = EXTRA")
+            db.execute("DELETE FROM history")
+
     def compact(self) -> None:
         with _classified():
             self._db.execute("VACUUM")
@@ -111,10 +117,10 @@ class Writer:
                 os.unlink(self._path)
 
 
-def _connect(path: str, options: str, patience: float = 0) -> sqlite3.Connection:
+def _connect(path: str, options: str, timeout: float = 0) -> sqlite3.Connection:
     uri = Path(path).as_uri()
     return sqlite3.connect(
-        f"{uri}?{options}", timeout=patience, isolation_level=None, check_same_thread=False, uri=True
+        f"{uri}?{options}", timeout=timeout, isolation_level=None, check_same_thread=False, uri=True
     )
 
 
