@@ -3,7 +3,7 @@
 import os
 import struct
 from _socket import SO_PEERCRED, SOL_SOCKET, socket
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from itertools import accumulate
 
 VERSION = 1
@@ -70,19 +70,23 @@ def nests_deeper(json: bytes, limit: int) -> bool:
     """Whether JSON text nests deeper than `limit`. A parser would overflow its stack to find that out."""
     if len(json) <= limit or json.count(b"[") + json.count(b"{") <= limit:
         return False
-    return any(max(piece) > limit for piece in depths(json))
+    return any(max(piece) > limit for piece in depths(in_pieces(json)))
 
 
 def nests_deeper_in_steps(json: bytes | memoryview, limit: int) -> Generator[None, None, bool]:
     """`nests_deeper` as steps, since the plain function takes up to 25 ms for each megabyte."""
-    for piece in depths(json):
+    for piece in depths(in_pieces(json)):
         if max(piece) > limit:
             return True
         yield
     return False
 
 
-def depths(json: bytes | memoryview, *, at_keys: bool = False) -> Iterator[list[int]]:
+def in_pieces(json: bytes | memoryview) -> Iterator[bytes]:
+    return (bytes(json[start : start + PIECE]) for start in range(0, len(json), PIECE))
+
+
+def depths(json: Iterable[bytes], *, at_keys: bool = False) -> Iterator[list[int]]:
     """For each piece of JSON text, the depths that its brackets lead to, and with `at_keys` its keys' depths.
 
     All of the work is done by methods of `bytes`, because a Python loop over the text would take seconds.
@@ -98,11 +102,10 @@ def depths(json: bytes | memoryview, *, at_keys: bool = False) -> Iterator[list[
         yield reached[1:] or [0]
 
 
-def without_escapes(json: bytes | memoryview) -> Iterator[bytes]:
-    """JSON text in pieces, with escaped quotes overwritten, so that each quote opens or closes a string."""
+def without_escapes(json: Iterable[bytes]) -> Iterator[bytes]:
+    """The same pieces, with escaped quotes overwritten, so that each quote opens or closes a string."""
     is_escaped = False
-    for start in range(0, len(json), PIECE):
-        piece = bytes(json[start : start + PIECE])
+    for piece in json:
         if is_escaped:
             piece = b"_" + piece[1:]
         if b"\\" in piece:

@@ -15,14 +15,34 @@ from warlockd.execution import messages
 from warlockd.execution.specs import Job
 from warlockd.host.log import Log
 from warlockd.host.loop import Loop
-from warlockd.protocol import MAX_MESSAGE
+from warlockd.protocol import MAX_MESSAGE, depths
 
 _START = b"!"
 _RETURNED, _RAISED = b'{"op":"returned"', b'{"op":"raised"'
 _READ_SIZE = 65536
 _MAX_READS = 64
 """A process that writes without end must not hold the loop."""
+_READS_PER_TURN = 8
 _encoder = msgspec.json.Encoder()
+
+
+class _LongLine:
+    """The start of a line that takes several reads.
+
+    Its depth is measured piece by piece, since doing that for a whole result at once would hold the loop.
+    """
+
+    def __init__(self) -> None:
+        self.text = bytearray()
+        self.depth = 0
+        self._unmeasured: list[bytes] = []
+        self._depths = depths(iter(self._unmeasured.pop, None))
+
+    def add(self, piece: bytes) -> None:
+        if piece:
+            self.text += piece
+            self._unmeasured.append(piece)
+            self.depth = max(self.depth, max(next(self._depths)))
 
 
 class Channel:
@@ -49,7 +69,7 @@ class Channel:
         self._warn = warn
         self._is_open = True
         self._unsent = bytearray()
-        self._partial_line = bytearray()
+        self._partial_line: _LongLine | None = None
 
     @property
     def has_last_report(self) -> bool:
@@ -76,9 +96,9 @@ class Channel:
             self.has_started = False
             self._unsent.clear()
 
-    def drain(self) -> None:
+    def drain(self, reads: int = _MAX_READS) -> None:
         """Reads what the runner has sent so far, even if the log is congested."""
-        for _ in range(_MAX_READS):
+        for _ in range(reads):
             if not self._read():
                 break
 
@@ -94,7 +114,7 @@ class Channel:
 
     @property
     def _is_in_last_report(self) -> bool:
-        return self._partial_line.startswith((_RETURNED, _RAISED))
+        return self._partial_line is not None and self._partial_line.text.startswith((_RETURNED, _RAISED))
 
     def _watch(self) -> None:
         if self._is_open:
@@ -106,7 +126,8 @@ class Channel:
 
     def _on_readable(self) -> None:
         if self._is_in_last_report:
-            self.drain()  # A large result adds nothing to the log, and its run may be short of time.
+            # A large result adds nothing to the log, and its run may be short of time.
+            self.drain(_READS_PER_TURN)
         elif self._log.hold_back(self._watch):
             self._loop.unwatch(self._fd)
         else:
@@ -123,19 +144,24 @@ class Channel:
         if not data:
             self._loop.unwatch(self._fd)
             return False
-        self._partial_line += data
-        if b"\n" in data:
-            *lines, rest = bytes(self._partial_line).split(b"\n")
-            self._partial_line = bytearray(rest)
-            for line in filter(None, lines):
+        *lines, rest = data.split(b"\n")
+        for line in lines:
+            begun, self._partial_line = self._partial_line, None
+            if begun:
+                begun.add(line)
+                self._handle(bytes(begun.text), begun.depth)
+            elif line:
                 self._handle(line)
-        elif len(self._partial_line) > MAX_MESSAGE + 1024:
-            self._partial_line.clear()
+        if rest:
+            self._partial_line = self._partial_line or _LongLine()
+            self._partial_line.add(rest)
+            if len(self._partial_line.text) > MAX_MESSAGE + 1024:
+                self._partial_line = None
         return True
 
-    def _handle(self, line: bytes) -> None:
+    def _handle(self, line: bytes, depth: int | None = None) -> None:
         try:
-            report = messages.decode(messages.FROM_RUNNER, line)
+            report = messages.decode(messages.FROM_RUNNER, line, depth)
         except ValueError as error:
             what = "a result" if line.startswith(_RETURNED) else "a message"
             self._warn(f"sent {what} that cannot be kept: {error}")

@@ -92,9 +92,10 @@ FROM_FORK_SERVER = msgspec.json.Decoder(Ready | Forked | ForkFailed | Exited | S
 FROM_RUNNER = msgspec.json.Decoder(Stale | Alone | Returned | Raised | Log | Trigger)
 
 
-def decode(decoder: "msgspec.json.Decoder[T]", line: bytes, wrapping: int = 1) -> T:
-    """Raises ValueError. `wrapping` is how many levels of nesting are the message's own."""
-    if nests_deeper(line, MAX_DEPTH + wrapping):
+def decode(decoder: "msgspec.json.Decoder[T]", line: bytes, depth: int | None = None) -> T:
+    """Raises ValueError. `depth` is how deeply the line nests, if the caller has measured that."""
+    limit = MAX_DEPTH + 1  # The message itself is one level.
+    if nests_deeper(line, limit) if depth is None else depth > limit:
         raise ValueError(f"it is nested deeper than the limit of {MAX_DEPTH}")
     try:
         if not line.isascii():

@@ -60,7 +60,6 @@ class Loop:
         self._deadlines: list[tuple[float, int]] = []
         """A heap of deadlines and tickets. An entry whose ticket is not in `_timers` has been cancelled."""
         self._timers: dict[int, Timer] = {}
-        self._wall_timers: dict[WallTimer, None] = {}
         self._tickets = itertools.count()
         self._alarm = Alarm()
         self._alarm_time = -math.inf
@@ -156,8 +155,6 @@ class Loop:
                 break
         step, self._clock_offset = wall - after - self._clock_offset, wall - after
         if abs(step) >= _SMALLEST_STEP:
-            for timer in self._wall_timers:
-                timer._arm()
             for listener in self.step_listeners:
                 self._call(partial(listener, step))
 
@@ -248,38 +245,3 @@ class Timer:
 
 def _do_nothing() -> None:
     pass
-
-
-class WallTimer:
-    """Calls back when the wall clock reads a given time: never before, however the clock is moved."""
-
-    def __init__(self, loop: Loop, callback: Callback) -> None:
-        self._loop = loop
-        self._callback = callback
-        self._timer = Timer(loop, _do_nothing)
-        self._time = math.inf
-
-    def set(self, time: float) -> None:
-        """Replaces any earlier time. Infinity cancels the timer."""
-        if time == math.inf:
-            self.cancel()
-        elif time != self._time:
-            self._time = time
-            self._timer.callback = self._expire
-            self._loop._wall_timers[self] = None
-            self._arm()
-
-    def cancel(self) -> None:
-        self._time = math.inf
-        self._timer.close()
-        self._loop._wall_timers.pop(self, None)
-
-    def _arm(self) -> None:
-        self._timer.set(self._time - self._loop.clock.wall())
-
-    def _expire(self) -> None:
-        if self._loop.clock.wall() < self._time:
-            self._arm()
-        else:
-            self.cancel()
-            self._callback()

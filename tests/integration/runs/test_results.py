@@ -25,6 +25,7 @@ def nested(depth):
         ("result = '\\udc80'", "surrogates"),
         ("result = 'x' * 2**24", "limit of 16 MiB"),
         (nested(201), "limit of 200"),
+        (f"{nested(200)}\nresult = ['\"[' * 200_000, result, 'x' * 200_000]", "limit of 200"),
         (nested(20_000), "RecursionError"),
     ],
 )
@@ -36,6 +37,7 @@ def test_a_result_that_cannot_be_kept_is_a_warning(shared, source, warning):
 
 def test_results_just_within_the_limits_come_back(shared):
     assert json.dumps(shared.run(EVALUATE, nested(200)).result) == "[" * 200 + "]" * 200
+    assert len(shared.run(EVALUATE, f"{nested(199)}\nresult = ['\"[' * 200_000, result]").result) == 2
     assert len(shared.run(EVALUATE, "result = 'x' * (2**24 - 100)").result) == 2**24 - 100
 
 

@@ -7,7 +7,7 @@ import weakref
 import pytest
 
 from warlockd.host.clock import Clock
-from warlockd.host.loop import Loop, Timer, WallTimer
+from warlockd.host.loop import Loop, Timer
 
 
 class StillClock(Clock):
@@ -111,20 +111,16 @@ def test_a_signal_is_handled_in_the_turn(loop, seen):
     assert seen == ["signal"]
 
 
-def test_a_wall_timer_follows_the_clock_and_is_never_early(loop, seen):
+def test_each_step_of_the_wall_clock_is_reported_once(loop, seen):
     loop.step_listeners.append(seen.append)
-    timer = WallTimer(loop, lambda: seen.append("due"))
-    timer.set(1100)
     loop.clock.offset -= 50
     advance(loop, 100)
     assert seen == [-50]
     loop.clock.offset += 500
     advance(loop, 0)
-    assert seen == [-50, 500, "due"]
-    timer.set(2000)
-    timer.set(math.inf)
+    assert seen == [-50, 500]
     advance(loop, 10**6)
-    assert len(seen) == 3
+    assert len(seen) == 2
 
 
 def test_the_real_clock_wakes_a_sleeping_loop(seen):
@@ -142,16 +138,15 @@ class Owner:
         pass
 
 
-@pytest.mark.parametrize("kind", [Timer, WallTimer])
-def test_the_loop_keeps_nothing_of_a_cancelled_timer(loop, kind):
+def test_the_loop_keeps_nothing_of_a_cancelled_timer(loop):
     Timer(loop, list).set(1)  # An earlier deadline keeps the others from the top of the heap.
     owner = Owner()
-    timer, reference = kind(loop, owner.ring), weakref.ref(owner)
+    timer, reference = Timer(loop, owner.ring), weakref.ref(owner)
     timer.set(5000)
     timer.set(6000)
     timer.cancel()
     del owner, timer
-    assert reference() is None and not loop.step_listeners
+    assert reference() is None
 
 
 def test_a_closed_timer_frees_its_owner_without_the_garbage_collector(loop):

@@ -12,7 +12,7 @@ from operator import indexOf
 
 import msgspec
 
-from warlockd.protocol import DEPTH_CHANGES, PIECE, without_escapes
+from warlockd.protocol import DEPTH_CHANGES, PIECE, in_pieces, without_escapes
 from warlockd.steps import pieces
 
 _decode_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
@@ -36,7 +36,7 @@ def split_array(raw: msgspec.Raw, size: int) -> Iterator[list[msgspec.Raw]]:
 def outside_strings(text: memoryview) -> Iterator[bytes]:
     """JSON text in pieces, with the contents of its strings overwritten, so that only structure is left."""
     quotes = 0
-    for piece in without_escapes(text):
+    for piece in without_escapes(in_pieces(text)):
         parts = piece.split(b'"')
         strings = slice(1 - quotes % 2, None, 2)
         parts[strings] = map(bytes, map(len, parts[strings]))

@@ -15,7 +15,7 @@ from warlockd.daemon.api import requests
 from warlockd.daemon.api.arrays import outside_strings
 from warlockd.daemon.api.requests import Ref, Request
 from warlockd.errors import InvalidTask
-from warlockd.protocol import MAX_DEPTH, VERSION, depths, nests_deeper
+from warlockd.protocol import MAX_DEPTH, VERSION, depths, in_pieces, nests_deeper
 from warlockd.steps import Steps
 
 MAX_VALUES = 50_000
@@ -81,7 +81,7 @@ def _check_encoding(line: bytes) -> None:
 def _check_long_line(line: bytes) -> Steps[bytes]:
     """Raises ValueError, or returns the line with each field once, so that decoding it makes few objects."""
     deepest = top_level_marks = 0
-    for piece in depths(line, at_keys=True):
+    for piece in depths(in_pieces(line), at_keys=True):
         deepest = max(deepest, max(piece))
         # Each field is at depth 1 twice at most: at its key, and at the end of its value.
         top_level_marks += piece.count(1)

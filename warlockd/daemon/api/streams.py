@@ -52,7 +52,7 @@ class Waiter:
         self._exchange.fail(WaitTimeout(message, self._task_id))
 
     def _close(self) -> None:
-        self._timer.cancel()
+        self._timer.close()
         self._events.unwatch(self._task_id, self)
 
 
@@ -126,6 +126,6 @@ class ChangeNotifier:
             self._quiet.set(_QUIET_SECONDS)
 
     def _close(self) -> None:
-        self._quiet.cancel()
+        self._quiet.close()
         self._events.unsubscribe(self._on_event)
         del self._events.change_listeners[self._notice]
