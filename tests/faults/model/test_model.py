@@ -1,4 +1,4 @@
-"""For a longer search: WARLOCKD_MODEL_EXAMPLES=500 pytest tests/model"""
+"""For a longer search: WARLOCKD_MODEL_EXAMPLES=500 pytest tests/faults/model"""
 
 import contextlib
 import os
