@@ -1,6 +1,7 @@
 """A disk that is full or takes no writes: refusals are clear, schedules go on, and it recovers unaided."""
 
 import contextlib
+import os
 import re
 import resource
 import subprocess
@@ -11,8 +12,8 @@ import pytest
 
 from tests.support.daemon import APP
 from tests.support.stores import rename_a_column
-from tests.support.waiting import PATIENCE
-from warlockd import Unavailable
+from tests.support.waiting import PATIENCE, until
+from warlockd import Command, Unavailable, UnknownTask
 
 SETTINGS = {
     "schedule": [{"when": "@every 1s", "action": "jobs:nothing", "tag": "tick"}],
@@ -24,9 +25,9 @@ SETTINGS = {
 class SmallDisk:
     """A tmpfs over the daemon's runtime folder, in a mount namespace that ends with the test."""
 
-    def __init__(self, daemon):
+    def __init__(self, daemon, size="2m"):
         daemon.runtime.mkdir()
-        script = 'mount -t tmpfs -o size=2m,mode=700 small "$0" && echo mounted && read _'
+        script = f'mount -t tmpfs -o size={size},mode=700 small "$0" && echo mounted && read _'
         argv = ["unshare", "--mount", "sh", "-c", script, daemon.runtime]
         self._holder = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         self._folder = daemon.runtime
@@ -48,9 +49,9 @@ class SmallDisk:
 
 
 @pytest.fixture
-def disk(daemon):
+def disk(daemon, request):
     daemon.configure(**SETTINGS)
-    with contextlib.closing(SmallDisk(daemon)) as disk:
+    with contextlib.closing(SmallDisk(daemon, getattr(request, "param", "2m"))) as disk:
         if not disk.is_mounted:
             pytest.skip("needs a mount namespace")
         yield disk
@@ -101,7 +102,7 @@ def test_the_disk_stops_taking_writes_while_it_runs(daemon):
         resource.prlimit(daemon.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
 
     daemon.start(**SETTINGS)
-    daemon.wait_for_log("'tick'.* complete")  # The limit would keep a template from starting.
+    daemon.wait_for_log("'tick'.* complete")  # The limit would keep a fork server from starting.
     ride_out(daemon, lambda: limit(0), lambda: limit(resource.RLIM_INFINITY))
 
 
@@ -150,3 +151,93 @@ def test_a_damaged_store_on_a_full_disk_waits_for_room(daemon, disk):
     disk.filler.unlink()
     daemon.wait_for_log("The task store is damaged.*Moved it")
     assert daemon.client.get(waiting).status == "pending"
+
+
+LARGER_DISK = pytest.mark.parametrize("disk", ["16m"], indirect=True)
+
+
+def says_all_is_well(daemon):
+    return "all is well" in daemon.cli("status").stdout.lower()
+
+
+def fill_with_tasks(submit):
+    ids = []
+    with pytest.raises(Unavailable, match=r"task store.*Check the disk"):
+        for _ in range(1000):
+            ids.append(submit())
+    return ids
+
+
+@pytest.mark.root
+@LARGER_DISK
+@pytest.mark.parametrize("sizes", [(500_000, 0), (0, 500_000)], ids=["output", "results"])
+def test_history_gives_way_before_the_disk_is_full(daemon, disk, sizes):
+    daemon.start(program=disk.program, log={"level": "notice"})
+    tasks = [daemon.run("jobs_growth:chatter", *sizes) for _ in range(80)]
+    assert {task.status for task in tasks} == {"complete"}
+    assert "because the disk is nearly full" in daemon.log and "refusing" not in daemon.log
+    last = daemon.client.get(tasks[-1].id)
+    assert (len(last.output), len(last.result)) == sizes
+    if sizes[1]:
+        with pytest.raises(UnknownTask, match="the disk is nearly full"):
+            daemon.client.get(tasks[0].id)
+    assert says_all_is_well(daemon)
+
+
+@pytest.mark.root
+@LARGER_DISK
+def test_pending_tasks_that_fill_the_disk_are_reported_and_can_be_cancelled(daemon, disk):
+    client = daemon.start(program=disk.program, log={"level": "notice"}).client
+    ids = fill_with_tasks(lambda: client.exec_delay(3600, "jobs:echo", ["x" * 100_000]))
+    daemon.wait_for_log("The task store can be written again")
+    assert not says_all_is_well(daemon)
+    assert sorted(client.cancel_tasks()) == sorted(ids)
+    until(lambda: not client.status()["troubles"])
+    assert daemon.run("jobs:echo", "x" * 100_000).status == "complete"
+
+
+@pytest.mark.root
+@LARGER_DISK
+def test_pending_tasks_that_fill_the_disk_run_though_a_client_keeps_trying(daemon, disk):
+    client = daemon.start(program=disk.program, log={"level": "notice"}, process={"limit": 1}).client
+    client.exec("jobs:wait_for_file", [str(daemon.folder / "go")])
+
+    def submit():
+        return client.exec("builtins:len", ["x" * 100_000])
+
+    def is_accepted():
+        with contextlib.suppress(Unavailable):
+            return submit()
+
+    ids = fill_with_tasks(submit)
+    (daemon.folder / "go").touch()
+    until(is_accepted)
+    until(lambda: not client.tasks(status=["pending", "running"]))
+    assert client.status()["runs"]["complete"] == len(ids) + 2
+
+
+@pytest.mark.root
+@LARGER_DISK
+@pytest.mark.parametrize("results", [0, 15])
+def test_a_run_that_fills_the_disk_through_the_log_can_be_cancelled(daemon, disk, results):
+    log = disk.filler.with_name("log")
+    daemon.configure(log={"level": "info", "file": str(daemon.runtime / "log")})
+    argv = [*disk.program, "run", "--config", daemon.config_file]
+    with subprocess.Popen(argv, stdin=subprocess.DEVNULL) as process:
+        try:
+            until(lambda: log.exists() and " is ready on " in log.read_text())
+            client = daemon.client
+            for _ in range(results):
+                daemon.run("jobs_growth:chatter", 0, 500_000)
+            task_id = client.exec(Command(["yes", "y" * 200]))
+            until(lambda: not os.statvfs(log).f_bfree and client.status() and not os.statvfs(log).f_bfree)
+            assert not says_all_is_well(daemon)
+            assert client.cancel_task(task_id)
+            assert client.wait(task_id, PATIENCE).status == "cancelled"
+            assert not says_all_is_well(daemon)
+            os.truncate(log, 0)
+            until(lambda: not client.status()["troubles"])
+            assert daemon.run("jobs:add", 1, 2).result == 3
+            assert client.get(task_id).status == "cancelled"
+        finally:
+            process.kill()

@@ -58,9 +58,8 @@ class Daemon:
         self._log_file = log_file
         self._source = source
         self._exit_timer = Timer(self.loop, partial(self._handle, Event.EXIT_WAIT_OVER))
-        self._wake_timer = Timer(
-            self.loop, lambda: None
-        )  # Waking is enough, since each turn ends with the engine.
+        # Waking is enough, since each turn ends with the engine.
+        self._wake_timer = Timer(self.loop, lambda: None)
         self._cleanup = contextlib.ExitStack()
         self._cleanup.callback(self.loop.close)
         self._cleanup.callback(self._log.close)

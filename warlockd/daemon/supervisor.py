@@ -117,7 +117,6 @@ class Supervisor(Observer):
         if supervised.run:
             supervised.run.let_go()
         self._runs[task.id] = supervised
-        self._announce_start(supervised)
 
     def interrupt_all(self) -> None:
         for supervised in list(self._runs.values()):
@@ -126,7 +125,9 @@ class Supervisor(Observer):
 
     def started(self, task: Task, payload: Payload, late: float) -> None:
         self.metrics.count_start(task.owner, late)
-        if task.id not in self._runs:
+        if prepared := self._runs.get(task.id):
+            self._announce_start(prepared)
+        else:
             self._runs[task.id] = Supervised(task, payload, self._loop, self._log, self._events, self._on_end)
             self._unlaunched.append(self._runs[task.id])
 

@@ -22,6 +22,8 @@ from warlockd.store.interface import TaskStore
 from warlockd.store.records import SLOT, TIME, Lane, Pool, Task
 
 _MAX_PROMOTED = 200
+_MAX_TURNS_BEHIND = 25
+"""For how many turns submitted tasks leave slots free while a more urgent one may still be unpromoted."""
 _MAX_RELEASED = 16
 _MAX_READ = 16
 
@@ -39,6 +41,9 @@ class Dispatcher:
         self._dirty: dict[str, None] = {}
         """The gates that may have both room and a parked task."""
         self._is_parking = False
+        """Whether the last choice parked tasks. More are then likely to follow, so it reads further ahead."""
+        self._turns_behind = 0
+        """How many calls of `promote` in a row have left tasks that were due."""
 
     @property
     def next_time(self) -> float:
@@ -81,12 +86,11 @@ class Dispatcher:
             self.gates.add(task.waiting_for)
             self._mark_dirty([task.waiting_for])
 
-    def would_start(self, task: Task, now: float) -> bool:
-        """Whether a new task would be chosen at once, because nothing is ahead of it."""
+    def has_place_for(self, task: Task, now: float) -> bool:
+        """Whether a new task is due, and finds a free slot, and its gates open with none parked there."""
         return (
             self._has_room(task.lane)
             and not admission.obstacle(task, self._slots, now)
-            and self.next_time > now
             and self.gates.isdisjoint(admission.gates_of(task))
         )
 
@@ -100,12 +104,18 @@ class Dispatcher:
                 self._wake[lane] = first.start_at
             else:
                 del self._wake[lane]
+        is_behind = any(self._wake.get(lane, math.inf) <= now for lane in lanes)
+        self._turns_behind = self._turns_behind + 1 if is_behind else 0
 
     def choose(self, now: float) -> list[Task]:
         """Gives slots to the next few tasks. The caller starts them, or hands them back."""
         self._release()
+        if self._dirty:  # The most urgent task may be at a gate that has not been looked at yet.
+            return []
         lines, unread = {}, set()
         for lane in filter(self._has_room, self._ready):
+            if lane.pool is Pool.TASKS and 0 < self._turns_behind <= _MAX_TURNS_BEHIND:
+                continue
             count = _MAX_READ if self._is_parking else min(self._slots.free_in(lane.pool), _MAX_READ)
             lines[lane] = deque(self._store.first(SLOT, lane, count))
             if len(lines[lane]) == count:

@@ -26,9 +26,9 @@ class Engine:
     ) -> None:
         """`config` gives the config that is in force, which a reload replaces."""
         self.queue = Queue(store, config, users, clock, log)
-        self.intake = Intake(store, self.queue, clock)
         self.scheduler = Scheduler(store, self.queue, config, users, clock, log)
         self.retention = Retention(store, config, clock, log)
+        self.intake = Intake(store, self.queue, self.retention, clock)
         self.queue.observers += [self.scheduler, self.retention]
         self._store = store
         self._clock = clock
@@ -49,14 +49,15 @@ class Engine:
     def errors(self) -> list[str]:
         """What needs an operator's attention."""
         space = self._store.space()
-        shortage = "The disk of the task store is nearly full." if space.free < space.reserve else None
+        # New tasks are refused while a whole reserve is still free, so the warning must come sooner.
+        shortage = "The disk of the task store is nearly full." if space.free < 2 * space.reserve else None
         return list(filter(None, (self._store.error or shortage, self.scheduler.tracker.error)))
 
     def start(self) -> None:
         self.scheduler.start(self.queue.recover())
 
     def advance(self) -> None:
-        self._has_failed = True
+        self._has_failed = True  # After any exception it pauses, so that a bug cannot make it spin.
         try:
             self.scheduler.fire()
             self.queue.dispatch()

@@ -96,7 +96,8 @@ class Tracker:
 
     def flush(self) -> None:
         now = self._clock.monotonic()
-        if self._file and (self._has_news or not now < self.retry_at < math.inf):
+        is_pausing = now < self.retry_at < math.inf
+        if self._file and (self._has_news or not is_pausing):
             self._has_news = False
             self.retry_at = math.inf if self._file.flush() else now + _RETRY_SECONDS
 

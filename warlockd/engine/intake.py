@@ -1,19 +1,20 @@
 """Taking in what clients submit: their limits, tags, identical intervals and batches."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 
 from msgspec import Raw
 from msgspec.structs import replace
 
 from warlockd.engine import lifecycle
 from warlockd.engine.queue import Queue
-from warlockd.errors import DuplicateTag, InvalidTask
+from warlockd.engine.retention import Retention
+from warlockd.errors import DuplicateTag, InvalidTask, Unavailable
 from warlockd.host.clock import Clock
 from warlockd.steps import Steps, pieces
 from warlockd.store.changes import Batch, Conflict, Insert, Update
 from warlockd.store.interface import TaskStore
-from warlockd.store.records import Payload, Pool, Task, size_of
+from warlockd.store.records import Payload, Pool, Task, Total, size_of
 
 MAX_UNFINISHED = 1_000_000
 MAX_UNFINISHED_SIZE = 2**30
@@ -22,18 +23,22 @@ Prepare = Callable[[Task, Payload], AbstractContextManager[None]]
 """Gets a process ready for a task, and lets it begin as the block ends, unless that raises."""
 
 _RESEND_PAUSE = 0.02
-_ID_IN_USE = "that id is in use: choose ids at random"
+_BYTES_PER_WRITE = 2**20
+_INDEX_GROWTH = 2**16
 
 
 class Intake:
     """Each method raises InvalidTask, DuplicateTag or Unavailable, and then nothing has changed."""
 
-    def __init__(self, store: TaskStore, queue: Queue, clock: Clock) -> None:
+    def __init__(self, store: TaskStore, queue: Queue, retention: Retention, clock: Clock) -> None:
         self._store = store
         self._queue = queue
+        self._retention = retention
         self._now = clock.wall
-        self._arriving: dict[str, tuple[int, int, int]] = {}
-        """The owner, count and size of each batch that is being stored, by its first id."""
+        self._arriving: dict[str, Total] = {}
+        """The batches that are being stored, each by its first id."""
+        self._refusal: str | None = None
+        """Why the store refused the last submission, if it did."""
 
     def submit(self, task: Task, payload: Payload, overwrite: bool, prepare: Prepare) -> str:
         """Returns the task's id, or that of an identical interval."""
@@ -42,23 +47,23 @@ class Intake:
         queue, now = self._queue, self._now()
         holder = self._tag_holder(task, overwrite)
         replaced = [Update(holder, lifecycle.cancelled(holder, now))] if holder else []
-        self._check_room(task.owner, 1 - len(replaced), size_of(task, payload))
-        try:
-            if queue.next_time <= now or queue.is_stopping or not queue.dispatcher.would_start(task, now):
+        size = size_of(task, payload)
+        self._check_quota(task.owner, 1 - len(replaced), size)
+        with self._storing(size):
+            if not queue.would_start(task, now):
                 queue.commit(*replaced, Insert(task, payload))
                 return task.id
             # It starts before the sync: a kill keeps the commit, and a power cut comes before the answer.
             task = lifecycle.begun(task, now)
             with prepare(task, payload):
                 self._store.commit(*replaced, Insert(task, payload, lifecycle.current_run(task)))
-        except Conflict:
-            raise InvalidTask(_ID_IN_USE) from None
+        queue.follow(replaced)
         queue.slots.take(task)
         queue.seat(task, payload, late=0)
-        queue.follow(replaced)
         return task.id
 
     def submit_batch(self, batch: Batch) -> Steps[None]:
+        """Stores all of its tasks or none, however it ends."""
         first, owner = batch.ids[0], batch.task.owner
         size = (size_of(batch.task, replace(batch.payload, params=Raw(b"0"))) - 1) * len(batch.ids)
         for piece in pieces(batch.params, 50_000):
@@ -66,15 +71,15 @@ class Intake:
             yield
         while first in self._arriving:  # The client has sent it again, and the first try is not over yet.
             yield _RESEND_PAUSE
-        self._check_room(owner, len(batch.ids), size)
+        self._check_quota(owner, len(batch.ids), size)
         task = self._queue.dispatcher.placed(batch.task, self._now())
-        self._arriving[first] = owner, len(batch.ids), size
+        self._arriving[first] = Total(owner, task.status, task.app, len(batch.ids), size)
         try:
-            yield from self._store.insert_batch(batch._replace(task=task))
-        except Conflict:
-            raise InvalidTask(_ID_IN_USE) from None
+            with self._storing(min(size, _BYTES_PER_WRITE)):  # Retention makes room between the pieces.
+                yield from self._store.insert_batch(batch._replace(task=task))
         finally:
-            self._arriving.pop(first, None)
+            del self._arriving[first]
+            self._retention.review_soon()  # If the batch was cut short, its pieces must be deleted.
         self._queue.dispatcher.notice(self._store.get(first) or task)
 
     def stored_before(self, task_id: str) -> Task | None:
@@ -87,17 +92,37 @@ class Intake:
         if twin := self._live_twin(task):
             return twin.id
         self._tag_holder(task, overwrite=False)
-        self._check_room(task.owner, 1, 0)
+        self._check_quota(task.owner, 1, 0)
         self._queue.commit(Update(task, lifecycle.renewed(task, self._now(), self._now())))
         return task.id
 
+    @contextmanager
+    def _storing(self, size: int) -> Iterator[None]:
+        """Surrounds the write of new tasks.
+
+        No task starts for a moment after the disk has refused a write. A client that keeps trying would thus
+        hold up the very tasks whose end makes room. It is refused here instead, until its tasks would fit.
+        """
+        if self._refusal:
+            space = self._store.space()
+            if space.reserve and space.free < space.reserve + 2 * size + _INDEX_GROWTH:
+                raise Unavailable(self._refusal)
+        try:
+            yield
+        except Conflict:
+            raise InvalidTask("that id is in use: choose ids at random") from None
+        except Unavailable:
+            self._refusal = self._store.error
+            raise
+        self._refusal = None
+
     def _live_twin(self, task: Task) -> Task | None:
-        others = self._store.unfinished_in_series(task.series) if task.series else ()
-        if twin := next(
-            (other for other in others if other.owner == task.owner and not other.cancelling), None
-        ):
-            self._store.confirm()
-        return twin
+        """An unfinished interval that is identical to this one."""
+        for other in self._store.unfinished_in_series(task.series) if task.series else ():
+            if other.owner == task.owner and not other.cancelling:
+                self._store.confirm()
+                return other
+        return None
 
     def _tag_holder(self, task: Task, overwrite: bool) -> Task | None:
         for other in self._store.unfinished_with_tag(task.tag, task.owner) if task.tag else ():
@@ -110,10 +135,10 @@ class Intake:
                 )
         return None
 
-    def _check_room(self, owner: int, count: int, size: int) -> None:
-        stored = [total[-2:] for total in self._store.totals(owner) if not total.status.is_over]
-        for more, growth in stored + [batch[1:] for batch in self._arriving.values() if batch[0] == owner]:
-            count, size = count + more, size + growth
+    def _check_quota(self, owner: int, count: int, size: int) -> None:
+        for total in (*self._store.totals(owner), *self._arriving.values()):
+            if total.owner == owner and not total.status.is_over:
+                count, size = count + total.tasks, size + total.size
         check_count(count)
         if size > MAX_UNFINISHED_SIZE:
             limit = f"{MAX_UNFINISHED_SIZE / 2**30:g} GiB"

@@ -66,6 +66,7 @@ class Queue:
 
     @property
     def next_time(self) -> float:
+        """When `dispatch` next has something to do."""
         if self._generation != self._store.generation:
             return -math.inf
         return math.inf if self.is_stopping else self.dispatcher.next_time
@@ -84,11 +85,19 @@ class Queue:
         self._store.record(ClockStep(seconds, self._now()))
         self.dispatcher.check_times()
         for task, payload in list(self.running.values()):
-            self.running[task.id] = Running(clocks.shifted(task, seconds), payload)
+            moved = clocks.shifted(task, seconds)
+            # Only the store knows whether this step undoes a step forward, and so must not move an interval.
+            if task.period and (stored := self._store.get(task.id)):
+                moved.due = stored.due
+            self.running[task.id] = Running(moved, payload)
 
     def get(self, task_id: str) -> Task | None:
         running = self.running.get(task_id)
         return running.task if running else self._store.get(task_id)
+
+    def would_start(self, task: Task, now: float) -> bool:
+        """Whether a new task would be chosen at once, because nothing is ahead of it."""
+        return not self.is_stopping and self.next_time > now and self.dispatcher.has_place_for(task, now)
 
     def dispatch(self) -> None:
         """Starts as many tasks as there are slots for, up to what one turn should do."""

@@ -51,7 +51,9 @@ class Retention(Observer):
 
     def ended(self, ending: Ending, payload: Payload | None) -> None:
         if ending.task.status.is_over:
-            self.next_time = min(self.next_time, self._expiry(ending.task.changed))
+            # Cancelling a pending task writes next to nothing, and yet turns its whole payload into history.
+            end = ending.task.changed
+            self.next_time = min(self.next_time, self._expiry(end) if ending.run else end + _LEAST_PAUSE)
 
     def trim(self) -> None:
         """Does one piece of work, if there is any. Cheap enough for every turn."""

@@ -54,13 +54,14 @@ class Scheduler(Observer):
         self._config = config
         self._clock = clock
         self._log = log
-        self._keys_by_tag: dict[str, tuple[str, ...]] = {}
+        self._keys_by_tag: dict[str, list[str]] = {}
         self._removed: dict[str, Schedule] = {}
         """Those that still have executions, and may come back, as when a file is deleted and written."""
         self._timeline = Timeline()
         self._boot_runs: list[tuple[float, int, Schedule]] = []
         """A heap by the monotonic clock, since no step of the wall clock shortens `task.boot_delay`."""
         self._to_aim: deque[Schedule] = deque()
+        """Those that have yet to look ahead from `_stepped_to`, since the clock was set back to there."""
         self._stepped_to = 0.0
 
     @property
@@ -68,8 +69,7 @@ class Scheduler(Observer):
         """Seconds until there is something to do."""
         if self._queue.is_stopping:
             return math.inf
-        boot = self._boot_runs[0][0] - self._clock.monotonic() if self._boot_runs else math.inf
-        return 0 if self._to_aim else min(boot, self._timeline.next_time - self._clock.wall())
+        return 0 if self._to_aim else min(self._boot_delay(), self._timeline.next_time - self._clock.wall())
 
     def with_tag(self, tag: str) -> list[Schedule]:
         """In any app. A schedule that has no tag goes by its name."""
@@ -147,8 +147,7 @@ class Scheduler(Observer):
                 schedule.aim(self._stepped_to)
                 self._timeline.update(schedule)
         for _ in range(_MAX_PER_TURN):
-            regular = self._timeline.next_time - now
-            boot = self._boot_runs[0][0] - self._clock.monotonic() if self._boot_runs else math.inf
+            regular, boot = self._timeline.next_time - now, self._boot_delay()
             if min(regular, boot) > 0:
                 break
             if boot <= regular:
@@ -165,6 +164,9 @@ class Scheduler(Observer):
     def follow_step(self, seconds: float) -> None:
         direction = "back" if seconds < 0 else "forward"
         self._log.log(Level.NOTICE, f"The clock has moved {direction} by {format_duration(abs(seconds))}")
+        for _, _, schedule in self._boot_runs:
+            if run := schedule.boot_run:
+                schedule.boot_run = BootRun(run.at + seconds, run.missed)
         if seconds < 0:
             self._to_aim, self._stepped_to = deque(self.schedules.values()), self._clock.wall()
 
@@ -187,6 +189,9 @@ class Scheduler(Observer):
     def ended(self, ending: Ending, payload: Payload | None) -> None:
         if ending.task.kind.is_scheduled and (schedule := self._find(ending.task.series)):
             self.occurrences.ended(schedule, ending)
+
+    def _boot_delay(self) -> float:
+        return self._boot_runs[0][0] - self._clock.monotonic() if self._boot_runs else math.inf
 
     def _find(self, key: str | None) -> Schedule | None:
         return self.schedules.get(key or "") or self._removed.get(key or "")
@@ -212,12 +217,15 @@ class Scheduler(Observer):
             schedule.progress.aim(ruling.record["handled_through"])  # Its jitter has been raised.
         if ruling.run_at is not None:
             schedule.await_catchup(ruling.run_at, ruling.due, ruling.latest)
-        if decision := ruling.decision:
-            if decision.kind == "skip" and schedule.state.paused:
-                decision = decision._replace(code=Reason.PAUSED, reason=PAUSED)
-            schedule.state.decision = decision
-            if decision.kind == "skip":
-                self._store.record(schedule.state)
+        decision, state = ruling.decision, schedule.state
+        if decision and decision.kind != "skip":
+            state.decision = decision
+        # A ruling on an interrupted execution must not hide why a later occurrence was skipped.
+        elif decision and not (state.decision and state.decision.due > decision.due):
+            state.decision = (
+                decision._replace(code=Reason.PAUSED, reason=PAUSED) if state.paused else decision
+            )
+            self._store.record(state)
 
     def _take_up(self, key: str, entry: Entry, had_history: bool) -> None:
         schedule, now = self.schedules.get(key), self._clock.wall()
@@ -251,7 +259,7 @@ class Scheduler(Observer):
         """By key. Schedules that share an identity all run, so the later ones get a number."""
         config, twins = self._config(), Counter[str]()
         entries: dict[str, Entry] = {}
-        keys_by_tag: dict[str, tuple[str, ...]] = {}
+        keys_by_tag: dict[str, list[str]] = {}
         # Recurring schedules come first, since only they can use the history that goes with the plain key.
         for recurs in (True, False):
             for piece in pieces(config.schedules, 200):
@@ -262,10 +270,7 @@ class Scheduler(Observer):
                         if recurs and config.catchup:
                             self._log.log(*catchup.same_identity_warning(entry))
                     entries[key] = entry
-                    keys_by_tag[entry.tag or entry.name] = (
-                        *keys_by_tag.get(entry.tag or entry.name, ()),
-                        key,
-                    )
+                    keys_by_tag.setdefault(entry.tag or entry.name, []).append(key)
                 yield
         self._keys_by_tag = keys_by_tag
         return entries

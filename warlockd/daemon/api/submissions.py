@@ -78,11 +78,7 @@ class SubmitApi:
             task.id, payload.params = ids[0], batch[0]
             ids = [self._engine.intake.submit(task, payload, request.overwrite, self._prepare)]
         elif batch:
-            try:
-                yield from self._engine.intake.submit_batch(Batch(task, payload, ids, batch))
-            except WarlockdError:
-                self._engine.retention.review_soon()  # The store deletes the part that it had written.
-                raise
+            yield from self._engine.intake.submit_batch(Batch(task, payload, ids, batch))
         self._events.touch(task.owner)
         return ids
 
