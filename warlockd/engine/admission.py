@@ -108,10 +108,11 @@ class Slots:
 
     def order_of(self, task: Task) -> tuple[float, ...]:
         """Of the first tasks of several lanes, the least by this key starts next."""
-        lane = task.lane
-        if lane.pool is Pool.TASKS:
-            return lane.pool, self._by_lane[lane], self._last_turn.get(lane, 0), lane.owner
-        return lane.pool, task.start_at or 0
+        return self.turn_of(task.lane) if task.pool is Pool.TASKS else (task.pool, task.start_at or 0)
+
+    def turn_of(self, lane: Lane) -> tuple[float, ...]:
+        """The user with the fewest runs goes first, and of those the one whose last start is longest ago."""
+        return lane.pool, self._by_lane[lane], self._last_turn.get(lane, 0), lane.owner
 
 
 def waiting_for(task: Task, slots: Slots, now: float) -> str:

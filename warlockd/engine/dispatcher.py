@@ -26,6 +26,8 @@ _MAX_TURNS_BEHIND = 25
 """For how many turns submitted tasks leave slots free while a more urgent one may still be unpromoted."""
 _MAX_RELEASED = 16
 _MAX_READ = 16
+_MAX_LANES_READ = 8
+_MAX_LANES_PROMOTED = 100
 
 
 class Dispatcher:
@@ -96,7 +98,8 @@ class Dispatcher:
 
     def promote(self, now: float) -> None:
         """Moves some of the tasks whose time has come."""
-        lanes = [lane for lane, time in self._wake.items() if time <= now and self._may_start(lane)]
+        due = [lane for lane, time in self._wake.items() if time <= now and self._may_start(lane)]
+        lanes = sorted(due, key=lambda lane: (lane.pool, self._wake[lane]))[:_MAX_LANES_PROMOTED]
         for lane in lanes:
             for task in self._store.due(lane, now, max(2, _MAX_PROMOTED // len(lanes))):
                 self._move(task, admission.waiting_for(task, self._slots, now))
@@ -104,7 +107,7 @@ class Dispatcher:
                 self._wake[lane] = first.start_at
             else:
                 del self._wake[lane]
-        is_behind = any(self._wake.get(lane, math.inf) <= now for lane in lanes)
+        is_behind = any(self._wake.get(lane, math.inf) <= now for lane in due)
         self._turns_behind = self._turns_behind + 1 if is_behind else 0
 
     def choose(self, now: float) -> list[Task]:
@@ -113,10 +116,7 @@ class Dispatcher:
         if self._dirty:  # The most urgent task may be at a gate that has not been looked at yet.
             return []
         lines, unread = {}, set()
-        for lane in filter(self._has_room, self._ready):
-            if lane.pool is Pool.TASKS and 0 < self._turns_behind <= _MAX_TURNS_BEHIND:
-                continue
-            count = _MAX_READ if self._is_parking else min(self._slots.free_in(lane.pool), _MAX_READ)
+        for lane, count in self._lanes_to_read().items():
             lines[lane] = deque(self._store.first(SLOT, lane, count))
             if len(lines[lane]) == count:
                 unread.add(lane)
@@ -128,9 +128,23 @@ class Dispatcher:
         return starts
 
     def hand_back(self, task: Task) -> None:
-        """For a task that was chosen, and whose start could not be stored."""
+        """For a task that was chosen, and does not start after all."""
         self._slots.free(task)
         self.notice(task)
+
+    def _lanes_to_read(self) -> dict[Lane, int]:
+        """The lanes that the next start may come from, and how many tasks to read from each."""
+        counts = {
+            lane: _MAX_READ if self._is_parking else min(self._slots.free_in(lane.pool), _MAX_READ)
+            for lane in filter(self._has_room, self._ready)
+        }
+        submitted = [lane for lane in counts if lane.pool is Pool.TASKS]
+        others = {lane: count for lane, count in counts.items() if lane.pool is not Pool.TASKS}
+        if 0 < self._turns_behind <= _MAX_TURNS_BEHIND:
+            return others
+        if len(submitted) > _MAX_LANES_READ:  # With many users, only the one whose turn it is gets read.
+            return {**others, min(submitted, key=self._slots.turn_of): 1}
+        return counts
 
     def _release(self) -> None:
         for _ in range(min(len(self._dirty), _MAX_RELEASED)):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -22,6 +23,7 @@ from warlockd.store.interface import TaskStore
 from warlockd.store.records import Payload, Run, Selection, Task
 
 _ROUNDS_PER_TURN = 8
+_PAYLOAD_BYTES_PER_TURN = 4 * 2**20
 _SMALLEST_STEP_WHILE_STOPPED = 1.0
 _DAMAGED = Payload({})
 
@@ -63,6 +65,8 @@ class Queue:
         self._now = clock.wall
         self._log = log
         self._generation: int | None = None
+        self._bytes_read = 0
+        """The size of the payloads that this turn has read."""
 
     @property
     def next_time(self) -> float:
@@ -107,8 +111,9 @@ class Queue:
         if self.next_time > now:
             return
         self.dispatcher.promote(now)
+        self._bytes_read = 0
         for _ in range(_ROUNDS_PER_TURN):
-            if self.dispatcher.next_time > -math.inf:
+            if self.dispatcher.next_time > -math.inf or self._bytes_read >= _PAYLOAD_BYTES_PER_TURN:
                 break
             self._start(self.dispatcher.choose(now), now)
 
@@ -170,15 +175,11 @@ class Queue:
         return [change._replace(task=self.dispatcher.placed(change.task, now)) for change in changes]
 
     def _start(self, chosen: list[Task], now: float) -> None:
+        payloads = self._read_payloads(chosen)
         starts = [
-            Update(task, begun := lifecycle.begun(task, now), lifecycle.current_run(begun)) for task in chosen
+            Update(task, begun := lifecycle.begun(task, now), lifecycle.current_run(begun))
+            for task in chosen[: len(payloads)]
         ]
-        try:
-            payloads = {task.id: self._store.payload(task) or _DAMAGED for task in chosen}
-        except Unavailable:
-            for task in chosen:
-                self.dispatcher.hand_back(task)
-            raise
         if durable := [start for start in starts if not start.task.kind.is_scheduled]:
             try:
                 self._store.commit(*durable)
@@ -191,6 +192,22 @@ class Queue:
                 self._store.record(start)
             self.dispatcher.notice(start.task, start.old)
             self.seat(start.task, payloads[start.task.id], now - lifecycle.waiting_since(start.old))
+
+    def _read_payloads(self, chosen: list[Task]) -> dict[str, Payload]:
+        """Of as many tasks as this turn has time for. The others are handed back, and chosen again later."""
+        payloads = {}
+        try:
+            for task in takewhile(lambda _: self._bytes_read < _PAYLOAD_BYTES_PER_TURN, chosen):
+                payload = payloads[task.id] = self._store.payload(task) or _DAMAGED
+                pickle = payload.action.get("pickle", "")
+                self._bytes_read += len(payload.params) + len(payload.kwargs) + len(pickle)
+        except Unavailable:
+            payloads.clear()
+            raise
+        finally:
+            for task in chosen[len(payloads) :]:
+                self.dispatcher.hand_back(task)
+        return payloads
 
     def _end(self, task: Task, payload: Payload, run: Run) -> Task:
         config, now = self._config(), self._now()

@@ -13,7 +13,7 @@ from warlockd.engine import retention
 from warlockd.engine.queue import Observer
 from warlockd.protocol import new_ids
 from warlockd.store.changes import Batch
-from warlockd.store.records import TIME, Kind
+from warlockd.store.records import TIME, Kind, Pool
 
 
 @pytest.fixture
@@ -173,3 +173,24 @@ def test_an_interval_keeps_its_pace_when_the_clock_ends_up_no_further_ahead(make
         bench.end_run(task_id)
         assert [run.finished - run.started for run in bench.store.runs(bench.queue.get(task_id), 1)] == [10]
     assert bench.queue.get(task_id).start_at == bench.clock.now + 50
+
+
+def test_tasks_with_large_arguments_start_in_order_and_each_in_a_turn_of_its_own(make):
+    bench = make(process={"limit": 9, "queues": {"mail": 3}})
+    payload = replace(PAYLOAD, params=Raw(b'["%b"]' % (b"x" * 2**22)))
+    ids = [bench.submit(payload=payload, delay=60, queue=queue) for queue in ["", "mail"] * 3]
+    bench.wait(60)
+    for count in range(1, 7):
+        bench.engine.advance()
+        assert bench.starts == ids[:count]
+    assert bench.queue.slots.used_in(Pool.TASKS) == 6
+
+
+def test_hundreds_of_users_whose_tasks_fall_due_together_take_turns(make):
+    bench = make(process={"limit": 300})
+    firsts = [bench.submit_many(2, owner=owner, delay=60)[0] for owner in range(300)]
+    bench.wait(60)
+    bench.engine.advance()
+    assert len(bench.starts) < 200
+    bench.settle()
+    assert bench.starts == firsts

@@ -46,6 +46,7 @@ class Checked(Bench):
 
     def __init__(self, folder, seed):
         self.dice = random.Random(seed)
+        self.users = 20 if seed % 3 == 0 else 3
         self.tasks, self.last_turn, self.submitted = {}, Counter(), 0
         process, task = {"limit": 3, "queues": {"a": 1, "b": 2}}, {"retry": RETRY_DELAY, "backoff": 1}
         super().__init__(folder, process=process, task=task)
@@ -102,7 +103,7 @@ class Checked(Bench):
         delay = fields.get("period") or dice.choice([0, 0, dice.randint(-20, 20)])
         task = self.draft(
             delay,
-            owner=dice.randrange(3),
+            owner=dice.randrange(self.users),
             queue=dice.choice(["", "a", "b", "c"]),
             priority=dice.randint(-1, 1),
             relative=delay <= 0 or "period" in fields or dice.random() < 0.5,
