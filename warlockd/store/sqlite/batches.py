@@ -10,10 +10,10 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from warlockd.store.changes import Batch, Conflict
+from warlockd.store.changes import Batch
 from warlockd.store.records import size_of
 from warlockd.store.sqlite.checksums import LARGE, insert_sealed, seal
-from warlockd.store.sqlite.tables import INSERT_TASK, Tables, encode
+from warlockd.store.sqlite.tables import INSERT_TASK, Tables, conflict_or_damage, encode
 
 _ROWS_PER_PIECE = 1000
 _BYTES_PER_PIECE = 2**20
@@ -61,18 +61,19 @@ class Staging:
                 insert_sealed(tables.connection, "payloads", (seq,), task.id, body)
         try:
             tables.connection.executemany(INSERT_TASK, tasks)
-        except sqlite3.IntegrityError:
-            raise Conflict("another task has that id") from None
+        except sqlite3.IntegrityError as error:
+            raise conflict_or_damage(error) from None
         tables.connection.executemany("INSERT OR REPLACE INTO payloads VALUES (?, ?)", payloads)
         if places.stop == len(self.rows):
             self._publish(tables)
 
     def _publish(self, tables: Tables) -> None:
         task = self._batch.task
+        changed = task.changed + tables.clocks.offset(self._epoch)  # The clock may have been set back since.
         tables.execute(
-            "INSERT INTO totals VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (owner, status, app) DO UPDATE "
-            "SET tasks = tasks + excluded.tasks, size = size + excluded.size, latest = excluded.latest",
-            (task.owner, task.status, task.app, len(self.rows), self._size, task.changed),
+            "INSERT INTO totals VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT (owner, status, app) DO UPDATE "
+            "SET tasks = tasks + excluded.tasks, size = size + excluded.size, latest = max(latest, ?6)",
+            (task.owner, task.status, task.app, len(self.rows), self._size, changed),
         )
         _unstage(tables, self.rows)
 

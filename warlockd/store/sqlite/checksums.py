@@ -1,16 +1,17 @@
 """Checksums on what is stored, since SQLite cannot tell that a byte inside a row has flipped."""
 
 import sqlite3
+from collections.abc import Callable
+from typing import TypeVar
 
+import msgspec
 import xxhash
+
+T = TypeVar("T")
 
 LARGE = 2**16
 
 _LENGTH = 8
-
-
-class Damage(Exception):
-    """The file holds something that warlockd never wrote."""
 
 
 def seal(label: str, data: bytes) -> bytes:
@@ -40,6 +41,14 @@ def unseal(label: str, sealed: object) -> memoryview | None:
         if sealed[:_LENGTH] == _checksum(label, data):
             return data
     return None
+
+
+def decode_sealed(decode: Callable[[memoryview], T], label: str, sealed: object) -> T | None:
+    """None if it is damaged. A migration seals what it finds, so a good checksum does not rule that out."""
+    try:
+        return None if (data := unseal(label, sealed)) is None else decode(data)
+    except msgspec.DecodeError:
+        return None
 
 
 def _checksum(label: str, data: bytes | memoryview) -> bytes:

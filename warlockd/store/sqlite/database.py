@@ -15,16 +15,12 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Concatenate, ParamSpec, TypeVar
 
-import msgspec
-
 from warlockd.errors import Unavailable, WarlockdError
 from warlockd.model import Level
 from warlockd.store.changes import Change, Conflict
-from warlockd.store.files import move_aside
-from warlockd.store.sqlite import file, migrations
-from warlockd.store.sqlite.checksums import Damage
+from warlockd.store.sqlite import failures, file, migrations, salvage
+from warlockd.store.sqlite.failures import FAILURES, Vanished
 from warlockd.store.sqlite.moves import Moves
-from warlockd.store.sqlite.salvage import salvage
 from warlockd.store.sqlite.tables import Tables
 from warlockd.store.sqlite.write_buffer import WriteBuffer
 
@@ -32,15 +28,6 @@ Report = Callable[[Level, str], object]
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_FAILURES = (sqlite3.Error, OSError, Damage, UnicodeDecodeError, msgspec.ValidationError)
-_DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
-_STATEMENT_CODES = (
-    sqlite3.SQLITE_ERROR,
-    sqlite3.SQLITE_CONSTRAINT,
-    sqlite3.SQLITE_MISMATCH,
-    sqlite3.SQLITE_TOOBIG,
-)
-"""The fault of a statement, unless the file proves to be damaged."""
 _RETRY_SECONDS = 0.9
 _SLOW_ATTEMPT = 0.02
 _PAUSE_PER_SECOND_SPENT = 20
@@ -64,28 +51,28 @@ class Database:
         self._buffer = WriteBuffer()
         self._tables: Tables | None = None
         self._replayed = 0
-        self._is_unsynced = self._is_in_doubt = False
+        self._is_unsynced = self._is_in_doubt = self._is_upgrading = False
         self._retry_at = self._refuse_until = 0.0
         try:
             file.open_to_read(self.path).close()
-        except _FAILURES as error:
+        except FAILURES as error:
             raise WarlockdError(f"cannot open the task store {self.path}: {error}") from None
         try:
             self._open()
-        except _FAILURES as error:
+        except FAILURES as error:
             self._recover(error)
 
     def read(self, query: Callable[Concatenate[Tables, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Tries again after a failure, since the file is replaced or stood in for by then."""
-        failures = 0
+        tries = 0
         while True:
             try:
                 return query(self._current_tables(), *args, **kwargs)
-            except _FAILURES as error:
-                failure, failures = self._recover(error), failures + 1
-                if failure is error or failures == 3:
+            except FAILURES as error:
+                failure, tries = self._recover(error), tries + 1
+                if failure is error or tries == 3:
                     raise failure from None
-            if failures == 2 and self.error and not self._damage:
+            if tries == 2 and self.error and not self._damage:
                 self._close_connections()  # The disk cannot even be read, so the copy in memory takes over.
 
     def record(self, changes: Sequence[Change]) -> None:
@@ -104,14 +91,15 @@ class Database:
         """Commits the changes, and the write buffer before them. If it raises, none of them was made."""
         if self.error and time.monotonic() < self._refuse_until:
             raise Unavailable(self.error)
-        began = time.process_time()
+        began, was_writable = time.process_time(), not self.error
         try:
             result = self._commit(changes, is_new_work, with_buffer=True)
         except Unavailable:
             # Each attempt writes the whole buffer and replays it, so a slow one must not be repeated soon.
             spent, now = time.process_time() - began, time.monotonic()
             self._refuse_until = now + _PAUSE_PER_SECOND_SPENT * spent if spent > _SLOW_ATTEMPT else 0
-            self._retry_at = max(now + _RETRY_SECONDS, self._refuse_until)
+            if was_writable:  # A client that keeps being refused must not put off the next try.
+                self._retry_at = now + _RETRY_SECONDS
             raise
         self._buffer.clear()
         self._replayed = 0
@@ -131,16 +119,20 @@ class Database:
         return result
 
     def flush(self) -> bool:
-        for _ in range(2):  # The first try may meet damage, and replace the file.
-            if time.monotonic() >= self._retry_at if self.error else self._buffer.changes:
-                with contextlib.suppress(Unavailable):  # `error` says why, and nothing has been lost.
-                    self.write(_touch if self.error else lambda tables: None)
-        if not self._is_unsynced or not self.file:
+        if not self.error:
+            self._write_buffer()
+        # This is also the second try of a write that has met damage, and has replaced the file.
+        if not self.error or time.monotonic() >= self._retry_at:
+            self._retry_at = time.monotonic() + _RETRY_SECONDS
+            self._write_buffer()
+        if not self._is_unsynced:
             return False
         self._is_unsynced = False
         try:
+            if not self.file:
+                raise OSError("it had to be closed before the last changes were synced")
             self.file.sync()
-        except _FAILURES as error:
+        except FAILURES as error:
             self._is_in_doubt = True
             raise self._recover(error) from None
         return True
@@ -154,7 +146,7 @@ class Database:
         try:
             if self.file and not self._damage:
                 self.file.check_presence()
-        except _FAILURES as error:
+        except FAILURES as error:
             self._recover(error)
 
     def close(self) -> None:
@@ -170,6 +162,11 @@ class Database:
             self._report(Level.ERROR, f"The tasks in the store are lost: {self.error}")
         self._close_connections()
 
+    def _write_buffer(self) -> None:
+        if self.error or self._buffer.changes:
+            with contextlib.suppress(Unavailable):  # `error` says why, and nothing has been lost.
+                self.write(_touch if self.error else lambda tables: None)
+
     def _commit(self, changes: Callable[[Tables], T], is_new_work: bool, *, with_buffer: bool) -> T:
         for is_last_try in (False, True):
             try:
@@ -178,9 +175,10 @@ class Database:
                 _begin(tables)
                 result = changes(tables)
                 open_file.commit(spare_reserve=is_new_work)
+                self._moves.commit()
                 self._is_unsynced = True
                 break
-            except _FAILURES as error:
+            except FAILURES as error:
                 if is_last_try or not self._empty_log(error):
                     raise self._recover(error) from None
             except BaseException:
@@ -190,7 +188,7 @@ class Database:
 
     def _empty_log(self, error: BaseException) -> bool:
         """On a full disk, the log's own room may be enough to go on with."""
-        if self.file and not self._copy and getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_FULL:
+        if self.file and not self._copy and failures.is_disk_full(error):
             self._roll_back()
             with contextlib.suppress(sqlite3.Error):
                 self.file.checkpoint()
@@ -223,7 +221,7 @@ class Database:
             except Conflict:
                 pass
             except Exception as error:
-                if not isinstance(error, _FAILURES) or _is_mistake(error):
+                if not isinstance(error, FAILURES) or failures.blames_statement(error):
                     del self._buffer.changes[self._replayed]  # A bug must not block every later change.
                     self._roll_back()
                 raise
@@ -234,23 +232,28 @@ class Database:
         if self.file and not self._damage:
             return self.file.connection
         if not self._copy:
-            self._salvage_into(copy := file.connect(":memory:"))
+            with self._source() as source:
+                salvage.copy_rows(source, copy := file.connect(":memory:"))
             self._copy = copy
             self.generation += 1
         return self._copy
 
     def _roll_back(self) -> None:
         self._tables, self._replayed = None, 0
+        self._moves.roll_back()
         for connection in (self._copy, self.file and self.file.connection):
             if connection:
                 with contextlib.suppress(sqlite3.Error):
                     connection.rollback()
 
     def _open(self) -> None:
+        if file.has_draft(self.path):  # A kill interrupted `_replace`.
+            file.install_draft(self.path)
         if os.path.exists(self.path):
             with contextlib.closing(file.open_to_read(self.path)) as connection:
                 file.check(self.path, connection)
                 if (version := migrations.version_of(connection)) < len(migrations.STEPS) and not self.error:
+                    self._is_upgrading = True
                     self._on_upgrade(version)
         else:
             with file.draft(self.path) as connection:
@@ -258,28 +261,28 @@ class Database:
             file.install_draft(self.path)
         open_file = file.OpenFile(self.path)
         self._close_connections()
-        self.file = open_file
+        self.file, self._is_upgrading = open_file, False
         self.generation += 1
         self._is_unsynced = True  # A daemon that was killed may have left commits that it never synced.
 
     def _close_connections(self) -> None:
+        self._roll_back()
         for each in (self._copy, self.file):
             if each:
                 each.close()
-        self._copy = self.file = self._tables = None
-        self._replayed = 0
+        self._copy = self.file = None
 
     def _recover(self, error: BaseException) -> BaseException:
         """Returns what to raise. A damaged file has been replaced by then, and a bug is passed on."""
         self._roll_back()
-        if _is_mistake(error) and not self._damage and self._is_sound(error):
+        if not self._damage and failures.is_our_mistake(error, self.file.connection if self.file else None):
             return error
-        if not self._damage and (_is_mistake(error) or _is_damage(error)):
+        if not self._damage and failures.is_damage(error):
             self._damage = error
             try:
                 self._replace()
                 self._open()
-            except _FAILURES as second:
+            except FAILURES as second:
                 error = second
             else:
                 return Unavailable("the task store was damaged and has been replaced: try again")
@@ -292,28 +295,16 @@ class Database:
         self.error = message
         return Unavailable(message)
 
-    def _is_sound(self, error: BaseException) -> bool:
-        if not isinstance(error, sqlite3.DatabaseError) or isinstance(error, sqlite3.ProgrammingError):
-            return True
-        try:
-            connection = self.file and self.file.connection
-            return bool(
-                connection
-                and connection.execute("PRAGMA integrity_check(1)").fetchall() == [("ok",)]
-                and migrations.has_schema(connection, len(migrations.STEPS))
-            )
-        except _FAILURES:
-            return False
-
     def _replace(self) -> None:
         # The new file is whole before the old one moves, so a full disk or a kill loses nothing more.
-        with file.draft(self.path) as target:
-            count = self._salvage_into(target)
-        moved = ""
-        with contextlib.suppress(FileNotFoundError):
-            # SQLite leaves a file that has moved alone, but on closing any other it writes the log into it.
-            moved = f" Moved it to {move_aside(self.path)}."
-        file.install_draft(self.path)
+        with file.draft(self.path) as target, self._source() as source:
+            if not (isinstance(self._damage, Vanished) and salvage.copy_pages(source, target)):
+                # An upgrade copies every task anyway, and nobody is being served yet.
+                salvage.copy_rows(source, target, all_finished=self._is_upgrading)
+            count = salvage.count_unfinished(target)
+        # The old file moves before it is closed. Otherwise SQLite would write the log into it.
+        aside = file.install_draft(self.path)
+        moved = f" Moved it to {aside}." if aside else ""
         self._report(
             Level.ERROR,
             f"The task store is damaged ({self._damage}).{moved} Starting a new one, "
@@ -322,11 +313,10 @@ class Database:
         self._close_connections()
         self._damage, self._is_in_doubt = None, False
 
-    def _salvage_into(self, target: sqlite3.Connection) -> int:
+    def _source(self) -> contextlib.AbstractContextManager[sqlite3.Connection]:
         if self.file:  # If the file has been deleted, only the open connection still has it.
-            return salvage(self.file.connection, target)
-        with contextlib.closing(file.open_to_read(self.path)) as source:
-            return salvage(source, target)
+            return contextlib.nullcontext(self.file.connection)
+        return contextlib.closing(file.open_to_read(self.path))
 
 
 def _begin(tables: Tables) -> None:
@@ -337,14 +327,3 @@ def _begin(tables: Tables) -> None:
 def _touch(tables: Tables) -> None:
     """Writes a page, to find out whether the disk takes it."""
     tables.execute(f"PRAGMA user_version = {len(migrations.STEPS)}")
-
-
-def _is_mistake(error: BaseException) -> bool:
-    is_misuse = isinstance(error, sqlite3.ProgrammingError | sqlite3.InterfaceError)
-    return is_misuse or getattr(error, "sqlite_errorcode", 0) & 0xFF in _STATEMENT_CODES
-
-
-def _is_damage(error: BaseException) -> bool:
-    # SQLite's own errors have a code. Python's are about text that is not UTF-8.
-    code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
-    return not isinstance(error, OSError) and code in _DAMAGE_CODES

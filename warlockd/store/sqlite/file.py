@@ -10,7 +10,7 @@ from warlockd.errors import WarlockdError
 from warlockd.store.files import move_aside
 from warlockd.store.interface import Space
 from warlockd.store.sqlite import migrations
-from warlockd.store.sqlite.checksums import Damage
+from warlockd.store.sqlite.failures import Damage, Vanished
 
 OLDEST_SQLITE = (3, 24)
 
@@ -70,7 +70,7 @@ class OpenFile:
         # This avoids fstat, after which the file's next write would also have to update its inode.
         for fd, name in zip(self._fds, self._names, strict=True):
             if (found := os.readlink(f"/proc/self/fd/{fd}")) != name:
-                raise Damage("it was deleted" if found.endswith(" (deleted)") else "it was moved")
+                raise Vanished("it was deleted" if found.endswith(" (deleted)") else "it was moved")
         if os.pread(self._fds[0], len(_MAGIC), 0) != _MAGIC:
             raise Damage("it was overwritten")
 
@@ -101,9 +101,10 @@ class OpenFile:
             migrations.migrate(self.connection)
             with contextlib.suppress(sqlite3.OperationalError):  # The file works without it.
                 self.checkpoint(truncate=True)
-                execute("PRAGMA auto_vacuum = INCREMENTAL")
-                execute("VACUUM")
-                self.checkpoint(truncate=True)
+                if not self._pragma("auto_vacuum"):  # Version 1 lacked it, and only VACUUM turns it on.
+                    execute("PRAGMA auto_vacuum = INCREMENTAL")
+                    execute("VACUUM")
+                    self.checkpoint(truncate=True)
         execute("PRAGMA temp_store = MEMORY")
         self._page_size = self._pragma("page_size")
         reserve = space_at(path).reserve
@@ -185,15 +186,24 @@ def draft(path: str) -> Iterator[sqlite3.Connection]:
             connection.execute("PRAGMA journal_mode = MEMORY")
             yield connection
         _sync(name)
+        os.rename(name, f"{path}.ready")
     except BaseException:
         os.unlink(name)
         raise
 
 
-def install_draft(path: str) -> None:
+def has_draft(path: str) -> bool:
+    """Whether a finished draft is waiting to be installed."""
+    return os.path.exists(f"{path}.ready")
+
+
+def install_draft(path: str) -> str | None:
+    """Returns where the file that was there has been moved, if there was one."""
+    aside = move_aside(path) if os.path.exists(path) else None
     if _size(f"{path}-wal"):
         move_aside(f"{path}-wal")  # It belongs to a store that someone took away.
-    os.rename(f"{path}.new", path)
+    os.rename(f"{path}.ready", path)
+    return aside
 
 
 @contextlib.contextmanager

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from warlockd.store.sqlite.checksums import Damage
+from warlockd.store.sqlite.failures import Damage
 
 Key = tuple[Any, ...]
 

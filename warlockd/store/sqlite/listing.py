@@ -14,7 +14,7 @@ import msgspec
 from warlockd.store.interface import Cursor
 from warlockd.store.records import Selection, Task, Total
 from warlockd.store.sqlite import indexes
-from warlockd.store.sqlite.checksums import Damage
+from warlockd.store.sqlite.failures import Damage
 from warlockd.store.sqlite.indexes import Key
 from warlockd.store.sqlite.tables import Tables
 
@@ -52,24 +52,24 @@ def page(
     until = math.inf if selection.until is None else math.nextafter(selection.until, math.inf)
     position: Key = after[:2] if after else (until,)
     rows: dict[int, None] = {}
+    last_tick, listed = moves.resume(after[2] if after else moves.tick)
 
-    def finish(cursor: Cursor | None) -> tuple[list[Task], Cursor | None]:
-        if cursor:
-            moves.keep_noting()
+    def finish(place: Key | None, tick: int) -> tuple[list[Task], Cursor | None]:
+        cursor = (place[0], place[1], moves.bookmark(tick, listed)) if place else None
         return [task for task in map(tables.task_at, rows) if task and selection.matches(task)], cursor
 
-    for tick, (seq, old, new) in moves.since(after[2]) if after else ():
-        if (old, seq) < position <= (new, seq):
-            rows[seq] = None
+    for tick, (seq, old, new) in moves.since(last_tick):
+        if (new, seq) < position <= (old, seq):
+            listed.add(seq)
+        elif (old, seq) < position <= (new, seq):
+            if seq not in listed:
+                rows[seq] = None
             if len(rows) == count:
-                return finish((position[0], position[1], tick))
+                return finish(position, tick)
 
     since = -math.inf if selection.since is None else selection.since
     wanted = count - len(rows)
     coming = takewhile(lambda key: key[0] >= since, places(tables, selection, position, descending=True))
-    keys = list(islice(coming, wanted + 1))
+    keys = list(islice((key for key in coming if key[1] not in listed), wanted + 1))
     rows.update(dict.fromkeys(seq for _, seq in keys[:wanted]))
-    if len(keys) <= wanted:
-        return finish(None)
-    changed, seq = keys[wanted - 1]
-    return finish((changed, seq, moves.tick))
+    return finish(keys[wanted - 1] if len(keys) > wanted else None, moves.tick)

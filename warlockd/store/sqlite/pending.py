@@ -7,7 +7,7 @@ from itertools import islice
 
 from warlockd.store.records import SLOT, TIME, Lane, Pool, Task
 from warlockd.store.sqlite import indexes
-from warlockd.store.sqlite.checksums import Damage
+from warlockd.store.sqlite.failures import Damage
 from warlockd.store.sqlite.indexes import WAITING, Key
 from warlockd.store.sqlite.tables import Tables
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from warlockd.model import Status
 from warlockd.store.interface import KEPT_EXECUTIONS, OUTPUT_DROPPED
 from warlockd.store.records import ROW_OVERHEAD, Run, Task
-from warlockd.store.sqlite.checksums import insert_sealed, seal, unseal
+from warlockd.store.sqlite.checksums import decode_sealed, insert_sealed, seal, unseal
 
 DAMAGED = "is damaged in the task store"
 
@@ -46,24 +46,34 @@ def save(connection: sqlite3.Connection, seq: int, task: Task, run: Run) -> None
 
 
 def load(
-    connection: sqlite3.Connection, seq: int, task: Task, count: int, before: int, brief: bool
+    connection: sqlite3.Connection, seq: int, task: Task, count: int, before: int | None, brief: bool
 ) -> tuple[list[Run], bool]:
-    """Ended runs, newest first, and whether any is damaged. Such a run's error says what it lacks."""
+    """Ended runs, newest first, and whether any is damaged. Such a run's error says what it lacks.
+
+    `task` must be as it is stored now.
+    """
+    latest = task.runs - (task.status is Status.RUNNING)
+    newest = latest if before is None else min(latest, before - 1)
     query = (
-        "SELECT number, record FROM runs WHERE task = ? AND number < ? AND finished IS NOT NULL "
-        "ORDER BY number DESC LIMIT ?"
+        "SELECT number, record FROM runs WHERE task = ? AND number BETWEEN 1 AND ? "
+        "AND finished IS NOT NULL ORDER BY number DESC LIMIT ?"
     )
+    rows = connection.execute(query, (seq, newest, count)).fetchall()
+    if 0 < latest == newest and (not rows or rows[0][0] != latest):
+        # The latest run is never dropped. An earlier one must not pass for it.
+        rows = [(latest, None), *rows][:count]
     found: list[Run] = []
     is_damaged = False
-    for number, record in connection.execute(query, (seq, before, count)).fetchall():
-        if (data := unseal(f"{task.id} {number}", record)) is None:
-            found.append(placeholder(task, f"the record of this run {DAMAGED}", before - 1 - len(found)))
-            is_damaged = True
-            continue
-        names, run = _decode(data)
-        if names and not brief:
+    for number, record in rows:
+        names, run = decode_sealed(_decode, f"{task.id} {number}", record) or ([], None)
+        if not run:
+            # The number may be what is damaged, and a reader goes on from it, so it must only go down.
+            number = min(number, newest) if isinstance(number, int) else newest
+            run, is_damaged = placeholder(task, f"the record of this run {DAMAGED}", number), True
+        elif names and not brief:
             is_damaged |= not _add_parts(connection, seq, task, run, names)
         found.append(run)
+        newest = run.number - 1
     return found, is_damaged
 
 

@@ -10,7 +10,8 @@ import msgspec
 from warlockd.model import Status
 from warlockd.store.records import Kind, Task
 from warlockd.store.sqlite import migrations, runs
-from warlockd.store.sqlite.checksums import Damage, unseal
+from warlockd.store.sqlite.checksums import unseal
+from warlockd.store.sqlite.failures import Damage
 from warlockd.store.sqlite.moves import Moves
 from warlockd.store.sqlite.tables import UPDATE_TASK, Row, Tables
 
@@ -22,11 +23,22 @@ _LAST_ROW = 2**40
 _UNREADABLE = (sqlite3.Error, UnicodeDecodeError, MemoryError)
 
 
-def salvage(source: sqlite3.Connection, target: sqlite3.Connection) -> int:
-    """Copies the schedules, the unfinished tasks and the latest finished ones. Returns how many unfinished.
+def copy_pages(source: sqlite3.Connection, target: sqlite3.Connection) -> bool:
+    """Copies all of a store that has only lost its name, quickly. Returns whether that worked."""
+    try:
+        source.backup(target)
+    except sqlite3.Error:
+        return False
+    return True
+
+
+def copy_rows(source: sqlite3.Connection, target: sqlite3.Connection, *, all_finished: bool = False) -> None:
+    """Copies the schedules, the unfinished tasks and the latest finished ones.
 
     The rows go as they are into tables of the source's own version, which is then migrated and repaired.
     """
+    # A byte that is not UTF-8 must not cost the rest of its row.
+    source.text_factory = lambda text: text.decode(errors="replace")
     _read(source, "PRAGMA writable_schema = ON")  # This lets a file that was cut off be read.
     migrations.migrate(target, _guess_version(source))
     tables = [name for (name,) in target.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
@@ -37,7 +49,7 @@ def salvage(source: sqlite3.Connection, target: sqlite3.Connection) -> int:
         target.execute("BEGIN")
         for name in set(tables) - {"tasks", "totals", *of_tasks}:
             _copy(target, name, _read(source, f"SELECT * FROM {name}"))
-        for seq in _rows_to_keep(source):
+        for seq in _row_numbers(source) if all_finished else _rows_to_keep(source):
             if _copy(target, "tasks", _read(source, "SELECT * FROM tasks WHERE seq = ?", seq)):
                 for name in of_tasks:
                     _copy(target, name, _read(source, f"SELECT * FROM {name} WHERE task = ?", seq))
@@ -45,6 +57,10 @@ def salvage(source: sqlite3.Connection, target: sqlite3.Connection) -> int:
     with target:
         target.execute("BEGIN")
         _repair(target)
+        _recount(target, _read(source, "SELECT max(latest + 0) FROM totals"))
+
+
+def count_unfinished(target: sqlite3.Connection) -> int:
     query = "SELECT total(tasks) FROM totals WHERE status IN ('pending', 'running')"
     return int(target.execute(query).fetchone()[0])
 
@@ -113,7 +129,7 @@ def _repair(target: sqlite3.Connection) -> None:
     target.execute("DELETE FROM staged WHERE typeof(last) != 'integer' OR last < first")
     tables = Tables(target, Moves())
     for (seq,) in target.execute("SELECT seq FROM tasks").fetchall():
-        if any(seq in rows for rows in tables.staged):
+        if tables.is_staged(seq):
             continue
         query = "SELECT record, id, owner, app, changed FROM tasks WHERE seq = ?"
         record, *columns = target.execute(query, (seq,)).fetchone()
@@ -128,11 +144,27 @@ def _repair(target: sqlite3.Connection) -> None:
             task = failed
             runs.save(target, seq, task, runs.placeholder(task, f"the record of this task {runs.DAMAGED}", 1))
         with contextlib.suppress(sqlite3.IntegrityError):
-            target.execute(
-                "UPDATE tasks SET id = ?, size = CAST(size AS INTEGER) WHERE seq = ?", (task.id, seq)
-            )
+            target.execute("UPDATE tasks SET id = ? WHERE seq = ?", (task.id, seq))
             target.execute(UPDATE_TASK, (tables.record_of(task), *tables.columns_of(task), seq))
-    target.execute("DELETE FROM totals WHERE NOT tasks AND NOT size")
+
+
+def _recount(target: sqlite3.Connection, latest_change: list[Row]) -> None:
+    """Counts the totals anew, since the triggers have added up damaged values too."""
+    for table in ("tasks", "runs"):
+        # A size that is wrong but plausible only makes a limit inexact.
+        target.execute(
+            f"UPDATE {table} SET size = 0 WHERE typeof(size) != 'integer' OR size NOT BETWEEN 0 AND 1 << 32"
+        )
+    owner = "(SELECT owner FROM tasks WHERE seq = task)"
+    target.execute(f"UPDATE runs SET owner = {owner} WHERE owner IS NOT {owner}")
+    target.execute("DELETE FROM totals")
+    target.execute(
+        "INSERT INTO totals SELECT owner, status, app, count(*), sum(size), max(changed) FROM tasks "
+        "WHERE NOT EXISTS (SELECT 1 FROM staged WHERE seq BETWEEN first AND last) GROUP BY 1, 2, 3"
+    )
+    target.execute("INSERT INTO totals SELECT owner, 'runs', '', 0, sum(size), 0 FROM runs GROUP BY 1")
+    # A task may have ended by a clock that has since been set back. That step must not be followed twice.
+    target.executemany("UPDATE totals SET latest = ?1 WHERE latest > ?1", latest_change)
 
 
 def _as_failed(columns: list[object]) -> Task | None:

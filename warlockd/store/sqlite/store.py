@@ -28,6 +28,7 @@ from warlockd.store.sqlite.tables import Row, Tables
 from warlockd.store.sqlite.write_buffer import weight_of
 
 _UNFINISHED = "status IN ('pending', 'running')"
+_PUBLISHED = "NOT EXISTS (SELECT 1 FROM staged WHERE seq BETWEEN first AND last)"
 _PAGES_PER_PIECE = 500
 _decode_state = msgspec.json.Decoder(ScheduleState).decode
 
@@ -72,15 +73,21 @@ class SqliteStore(TaskStore):
     def insert_batch(self, batch: Batch) -> Steps[None]:
         while self._discard_abandoned():  # This may be a batch that a kill cut off, sent again.
             yield
-        staging, generation = self._read(partial(batches.Staging, batch)), None
+        staging = self._read(partial(batches.Staging, batch))
+        generation = self.generation
+
+        def write(tables: Tables) -> None:
+            # This is checked in the transaction, since beginning that may itself replace the file.
+            if places.start and generation != self.generation:
+                raise Unavailable("the task store has been replaced: try again")
+            staging.write(tables, places, bodies)
+
         self._staging.append(staging)
         try:
             for places, bodies in staging.pieces():
                 if places.start:
                     yield
-                    if generation != self.generation:
-                        raise Unavailable("the task store has been replaced: try again")
-                self.database.write(partial(staging.write, places=places, bodies=bodies), is_new_work=True)
+                self.database.write(write, is_new_work=True)
                 self._bytes_written += sum(map(len, bodies)) + ROW_OVERHEAD * len(bodies)
                 generation = self.generation
         finally:
@@ -101,8 +108,7 @@ class SqliteStore(TaskStore):
 
     def starting_with(self, prefix: str, owner: int | None) -> list[Task]:
         clauses = (
-            "WHERE id >= ?1 AND id < ?1 || 'g' AND (?2 IS NULL OR +owner = ?2) "
-            "AND NOT EXISTS (SELECT 1 FROM staged WHERE seq BETWEEN first AND last) LIMIT 5"
+            f"WHERE id >= ?1 AND id < ?1 || 'g' AND (?2 IS NULL OR +owner = ?2) AND {_PUBLISHED} LIMIT 5"
         )
         return self._read(Tables.select, clauses, prefix, owner)
 
@@ -111,9 +117,10 @@ class SqliteStore(TaskStore):
 
     def runs(self, task: Task, count: int, before: int | None = None, *, brief: bool = False) -> list[Run]:
         def read(tables: Tables) -> tuple[list[Run], bool]:
-            row = tables.execute("SELECT seq FROM tasks WHERE id = ?", (task.id,)).fetchone()
-            end = task.runs + 1 if before is None else before
-            return runs.load(tables.connection, row[0], task, count, end, brief) if row else ([], False)
+            if not (found := tables.find(task.id)):
+                return [], False
+            seq, _, stored = found
+            return runs.load(tables.connection, seq, stored, count, before, brief)
 
         found, is_damaged = self._read(read)
         if is_damaged:
@@ -175,7 +182,7 @@ class SqliteStore(TaskStore):
     def scheduled_series(self) -> list[str]:
         query = (
             "SELECT DISTINCT series FROM tasks INDEXED BY live_series "
-            f"WHERE series IS NOT NULL AND {_UNFINISHED} AND pool = ?"
+            f"WHERE series IS NOT NULL AND {_UNFINISHED} AND pool = ? AND {_PUBLISHED}"
         )
         return [series for (series,) in self._rows(query, Pool.SCHEDULES)]
 

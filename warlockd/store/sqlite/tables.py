@@ -10,7 +10,8 @@ from warlockd.store.changes import Change, ClockStep, Conflict, ForgetSchedule, 
 from warlockd.store.clocks import FIXED, Clocks
 from warlockd.store.records import TIME, Payload, ScheduleState, Task, size_of
 from warlockd.store.sqlite import indexes, runs
-from warlockd.store.sqlite.checksums import Damage, insert_sealed, seal, unseal
+from warlockd.store.sqlite.checksums import decode_sealed, insert_sealed, seal, unseal
+from warlockd.store.sqlite.failures import Damage
 from warlockd.store.sqlite.moves import Moves
 
 Row = tuple[Any, ...]
@@ -26,6 +27,13 @@ UPDATE_TASK = f"UPDATE OR FAIL tasks SET record = ?, {' = ?, '.join(_COPIED)} = 
 encode = msgspec.json.Encoder().encode
 decode_task = msgspec.json.Decoder(tuple[int, Task]).decode
 _decode_payload = msgspec.json.Decoder(Payload).decode
+
+
+def conflict_or_damage(error: sqlite3.IntegrityError) -> Exception:
+    """Why a task's row was refused. Only damage can make the next row number one that is in use."""
+    if error.sqlite_errorcode == sqlite3.SQLITE_CONSTRAINT_PRIMARYKEY:
+        return Damage("its rows are out of order")
+    return Conflict("another task has that id, or holds that occurrence")
 
 
 class Tables:
@@ -59,10 +67,13 @@ class Tables:
             case ClockStep():
                 self._step(change)
 
+    def is_staged(self, seq: int) -> bool:
+        return any(seq in rows for rows in self.staged) if self.staged else False
+
     def find(self, task_id: str) -> tuple[int, float, Task] | None:
         """A task's row, its time of change in the indexes, and the task."""
         row = self.execute("SELECT seq, changed, record FROM tasks WHERE id = ?", (task_id,)).fetchone()
-        if not row or (self.staged and any(row[0] in rows for rows in self.staged)):
+        if not row or self.is_staged(row[0]):
             return None
         task = self.load(row[2])
         if task.id != task_id:
@@ -71,11 +82,11 @@ class Tables:
 
     def task_at(self, seq: int) -> Task | None:
         row = self.execute("SELECT record FROM tasks WHERE seq = ?", (seq,)).fetchone()
-        return self.load(row[0]) if row else None
+        return self.load(row[0]) if row and not self.is_staged(seq) else None
 
     def select(self, clauses: str, *parameters: object) -> list[Task]:
-        rows = self.execute(f"SELECT record FROM tasks {clauses}", parameters).fetchall()
-        return [self.load(record) for (record,) in rows]
+        rows = self.execute(f"SELECT seq, record FROM tasks {clauses}", parameters).fetchall()
+        return [self.load(record) for seq, record in rows if not self.is_staged(seq)]
 
     def load(self, record: object) -> Task:
         if (data := unseal("task", record)) is None:
@@ -86,10 +97,11 @@ class Tables:
         return task
 
     def payload(self, task_id: str) -> Payload | None:
-        query = "SELECT data FROM payloads WHERE task = (SELECT seq FROM tasks WHERE id = ?)"
+        query = "SELECT task, data FROM payloads WHERE task = (SELECT seq FROM tasks WHERE id = ?)"
         row = self.execute(query, (task_id,)).fetchone()
-        data = unseal(task_id, row[0]) if row else None
-        return None if data is None else _decode_payload(data)
+        if not row or self.is_staged(row[0]):
+            return None
+        return decode_sealed(_decode_payload, task_id, row[1])
 
     def record_of(self, task: Task) -> bytes:
         return seal("task", encode((self.clocks.current, task)))
@@ -139,8 +151,8 @@ class Tables:
     def _write_task(self, query: str, row: Row) -> None:
         try:
             self.execute(query, row)
-        except sqlite3.IntegrityError:
-            raise Conflict("another task has that id, or holds that occurrence") from None
+        except sqlite3.IntegrityError as error:
+            raise conflict_or_damage(error) from None
 
     def _step(self, step: ClockStep) -> None:
         delayed = indexes.heads(self.connection, (), indexes.WAITING, (TIME,), 3)

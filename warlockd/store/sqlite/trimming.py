@@ -5,7 +5,7 @@ from itertools import islice, takewhile
 from warlockd.model import Status
 from warlockd.store.records import Selection
 from warlockd.store.sqlite import listing, runs
-from warlockd.store.sqlite.checksums import Damage
+from warlockd.store.sqlite.failures import Damage
 from warlockd.store.sqlite.tables import Tables
 
 _FINISHED = tuple(status for status in Status if status.is_over)

@@ -89,6 +89,8 @@ def migrate(connection: sqlite3.Connection) -> None:
     connection.execute("ALTER TABLE runs RENAME TO old_runs")
     for statement in _TABLES:
         connection.execute(statement)
+    # A byte of an output that is no longer UTF-8 must not stop the migration.
+    connection.text_factory = lambda text: text.decode(errors="replace")
     rows = connection.execute("SELECT * FROM old_tasks")
     names = [column[0] for column in rows.description]
     for old in (dict(zip(names, row, strict=True)) for row in rows):
@@ -96,6 +98,7 @@ def migrate(connection: sqlite3.Connection) -> None:
         with contextlib.suppress(TypeError, AttributeError):
             _move_task(connection, old)
             _move_runs(connection, old)
+    connection.text_factory = str
     connection.execute("DROP TABLE old_tasks")
     connection.execute("DROP TABLE old_runs")
     for statement in _INDEXES:
@@ -108,8 +111,6 @@ def _move_task(connection: sqlite3.Connection, old: dict[str, Any]) -> None:
     is_whole = (
         isinstance(body, bytes) and checksum == _seal(f"{old['id']} {old['owner']} {old['app']}", body)[:8]
     )
-    if is_whole:
-        connection.execute("INSERT INTO payloads VALUES (?, ?)", (seq, _seal(old["id"], body)))
     if is_whole and old["period"] and len(body) > _LARGE_INTERVAL:
         old["series"] = _fingerprint(old, body) or old["series"]
     if is_pending and old["start_at"] is None:  # A schedule's retry or `run-now`, which only memory timed.
@@ -123,7 +124,7 @@ def _move_task(connection: sqlite3.Connection, old: dict[str, Any]) -> None:
     # The engine finds out for itself which tasks are due, and what else they wait for.
     waiting_for = "time" if is_pending else None
     record = _seal("task", _encode([1, [*old.values(), waiting_for, occurrence]]))
-    size = len(body or b"") + len(old["action"]) + 3 * len(old["tag"] or "") + 300
+    size = len(body if is_whole else b"") + len(str(old["action"])) + 3 * len(str(old["tag"] or "")) + 300
     connection.execute(
         f"INSERT INTO tasks VALUES ({', '.join('?' * 16)})",
         (
@@ -132,6 +133,8 @@ def _move_task(connection: sqlite3.Connection, old: dict[str, Any]) -> None:
             *(waiting_for, pool, int(old["relative"]), old["start_at"]),
         ),
     )
+    if is_whole:
+        connection.execute("INSERT INTO payloads VALUES (?, ?)", (seq, _seal(old["id"], body)))
     old["seq"] = seq
 
 
