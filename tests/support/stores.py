@@ -6,6 +6,7 @@ import re
 import socket
 import sqlite3
 import sys
+from pathlib import Path
 
 from msgspec import Raw
 from msgspec.structs import replace
@@ -16,10 +17,11 @@ from warlockd.model import Status
 from warlockd.protocol import new_ids, use_address
 from warlockd.steps import finish
 from warlockd.store.changes import Batch, Update
-from warlockd.store.records import SLOT, Kind, Payload, Task
+from warlockd.store.interface import TaskStore
+from warlockd.store.records import SLOT, Kind, Payload, Selection, Task
 from warlockd.store.sqlite.store import SqliteStore
 
-PAYLOAD = Payload({"module": "jobs", "attributes": ["nothing"]})
+PAYLOAD = Payload({"module": "jobs", "attributes": ["nothing"]}, Raw(b"[]"))
 
 
 def new_task(**fields):
@@ -58,6 +60,38 @@ class Store(SqliteStore):
     finish = run_to_end
 
 
+IMPLEMENTATIONS = {"sqlite": lambda folder, report: SqliteStore(str(folder / "tasks.db"), report)}
+"""How to open each kind of task store. The same folder must give the same store again."""
+
+
+class Reopenable:
+    """A task store that shows nothing but the interface, and can be closed and opened again."""
+
+    def __init__(self, open_store):
+        self._open = open_store
+        self._store = open_store()
+
+    def __getattr__(self, name):
+        assert hasattr(TaskStore, name), f"{name} is not in the interface"
+        return getattr(self._store, name)
+
+    def reopen(self):
+        self._store.close()
+        self._store = self._open()
+
+
+def listed(store, count=1000, between=lambda page: None, **selection):
+    """The ids on all pages of a listing. `between` is given each page that is not the last."""
+    ids, cursor = [], None
+    while True:
+        tasks, cursor = store.page(Selection(**selection), count, cursor)
+        assert len(tasks) <= count
+        ids += [task.id for task in tasks]
+        if not cursor:
+            return ids
+        between(tasks)
+
+
 def query(path, statement):
     """For a store that no daemon has open."""
     with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as connection:
@@ -80,11 +114,28 @@ def assert_sound(path):
     )
 
 
+def version_1_store(path, copies=0):
+    """The store of `tasks-v1.sql`, with so many more finished tasks."""
+    with contextlib.closing(sqlite3.connect(path)) as connection:
+        connection.executescript((Path(__file__).parents[1] / "data" / "tasks-v1.sql").read_text())
+        connection.execute("PRAGMA journal_mode = WAL")
+        task = connection.execute("SELECT * FROM tasks WHERE status = 'complete'").fetchone()
+        run = connection.execute("SELECT * FROM runs").fetchone()
+        with connection:
+            for seq in range(4, 4 + copies):
+                for table, row in (("tasks", (seq, f"{seq:020x}", *task[2:])), ("runs", (seq, *run[1:]))):
+                    connection.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(row))})", row)
+
+
+def replace_bytes(path, old, new):
+    content = path.read_bytes()
+    assert old in content and len(old) == len(new)
+    path.write_bytes(content.replace(old, new))
+
+
 def rename_a_column(path):
     """Damage that any start notices, and that harms no row."""
-    content = path.read_bytes()
-    assert b"first INTEGER" in content
-    path.write_bytes(content.replace(b"first INTEGER", b"fixst INTEGER"))
+    replace_bytes(path, b"first INTEGER", b"fixst INTEGER")
 
 
 def program_with(**constants):
