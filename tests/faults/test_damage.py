@@ -3,7 +3,9 @@
 import random
 import stat
 
-from tests.support.stores import assert_sound, query, rename_a_column
+import pytest
+
+from tests.support.stores import assert_sound, query, rename_a_column, replace_bytes
 from tests.support.waiting import PATIENCE
 
 
@@ -64,6 +66,26 @@ def test_a_task_whose_arguments_have_changed_on_disk_does_not_run(daemon):
     daemon.start().advance(60)
     task = daemon.client.wait(task_id, PATIENCE)
     assert task.status == "error" and "damaged" in task.error
+
+
+@pytest.mark.parametrize(
+    ("stored", "flipped"),
+    [
+        (b"1234567", b"1234568"),
+        (b"ABABAB", b"ABACAB"),
+        (b'"complete",0,', b'"complete",1,'),
+        (b'"task",', b'"tusk",'),
+    ],
+    ids=["result", "output", "run", "task"],
+)
+def test_a_finished_task_that_has_changed_on_disk_says_so(daemon, stored, flipped):
+    task = daemon.start().run(lambda: print("AB" * 3) or 1234560 + len("seven.."))
+    daemon.stop()
+    replace_bytes(daemon.runtime / "tasks.db", stored, flipped)
+    found = daemon.start().client.get(task.id)
+    assert "damaged" in found.error
+    assert found.result in (task.result, None) and found.output in (task.output, "")
+    daemon.wait_for_log("ERROR.*damaged")
 
 
 def test_a_newer_format_stops_the_daemon_and_is_left_alone(daemon):

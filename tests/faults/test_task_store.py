@@ -2,20 +2,38 @@
 
 import contextlib
 import errno
+import itertools
 import math
 import os
 import random
 import resource
 import shutil
+import signal
 import sqlite3
+import subprocess
+import sys
+import time
 
 import pytest
 
-from tests.support.stores import PAYLOAD, Store, assert_sound, new_task, query, rename_a_column
+from tests.support.stores import (
+    PAYLOAD,
+    Store,
+    assert_sound,
+    listed,
+    new_batch,
+    new_task,
+    query,
+    rename_a_column,
+    replace_bytes,
+)
 from warlockd.engine import lifecycle
 from warlockd.errors import Unavailable, WarlockdError
-from warlockd.store.changes import Insert, Update
+from warlockd.model import Status
+from warlockd.steps import finish
+from warlockd.store.changes import ClockStep, Insert, Update
 from warlockd.store.records import SLOT, Kind, ScheduleState, Selection
+from warlockd.store.sqlite import salvage
 
 PAGE = 2048
 FLIPS = 2000 if os.environ.get("WARLOCKD_SOAK") else 60
@@ -261,3 +279,178 @@ def test_after_a_failed_sync_everything_is_written_anew(path, monkeypatch):
             store.flush()
         store.confirm()
         assert task_id.encode() in path.read_bytes()
+
+
+def test_commits_that_were_never_synced_are_not_acknowledged_once_the_file_is_closed(path):
+    def unreadable(tables):
+        raise OSError(errno.EIO, os.strerror(errno.EIO))
+
+    with contextlib.closing(Store(path)) as store:
+        store.add()
+        with pytest.raises(Unavailable):
+            store.database.read(unreadable)
+        path.with_name("tasks.db-wal").mkdir()  # This keeps it from being opened again.
+        with pytest.raises(Unavailable):
+            store.flush()
+        with pytest.raises(Unavailable):
+            store.confirm()
+
+
+def test_refused_submissions_do_not_put_off_the_recovery(path, monkeypatch):
+    def no_room(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with contextlib.closing(Store(path)) as store:
+        monkeypatch.setattr(os, "posix_fallocate", no_room)
+        monkeypatch.setattr(time, "process_time", lambda: 0)
+        for now in range(4):
+            monkeypatch.setattr(time, "monotonic", lambda: now / 2)  # noqa: B023
+            with pytest.raises(Unavailable):
+                store.add(1, b'["%s"]' % (b"x" * 9000))
+            store.flush()
+        assert "The task store can be written again" in store.reports
+
+
+KILLED_AT_A_RENAME = """
+import itertools, os, signal, sys
+from warlockd.store.sqlite.store import SqliteStore
+
+def kill(event, arguments, renames=itertools.count()):
+    if event == "os.rename" and next(renames) == int(sys.argv[2]):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+sys.addaudithook(kill)
+SqliteStore(sys.argv[1], print)
+"""
+
+
+def test_a_kill_at_any_point_of_a_replacement_loses_nothing(tmp_path):
+    for renames in itertools.count():
+        (path := tmp_path / str(renames) / "tasks.db").parent.mkdir()
+        ids = filled(path, 20, with_log=True)
+        rename_a_column(path)
+        status = subprocess.run([sys.executable, "-c", KILLED_AT_A_RENAME, path, str(renames)]).returncode
+        with contextlib.closing(Store(path)) as store:
+            assert sorted(listed(store)) == sorted(ids), renames
+        if status != -signal.SIGKILL:
+            break
+    assert status == 0 and renames > 2
+
+
+def test_a_deleted_store_is_rebuilt_with_all_its_history(path, monkeypatch):
+    monkeypatch.setattr(salvage, "_FINISHED_KEPT", 10)
+    with contextlib.closing(Store(path)) as store:
+        ids = store.add(50)
+        for task_id in ids:
+            store.finish(task_id)
+        path.unlink()
+    with contextlib.closing(Store(path)) as store:
+        assert sorted(listed(store, status=(Status.COMPLETE,))) == sorted(ids) and not store.reports
+    assert_sound(path)
+
+
+def test_a_batch_is_refused_if_the_store_is_replaced_under_it(path):
+    with contextlib.closing(Store(path)) as store:
+        writer = store.insert_batch(batch := new_batch(2500))
+        next(writer)
+        generation = store.generation
+        overwrite(path, 0, bytes(99))
+        with pytest.raises(Unavailable):
+            store.flush()
+        with pytest.raises(Unavailable, match="replaced"):
+            finish(writer)
+        assert store.generation > generation and not listed(store)
+        finish(store.insert_batch(batch))
+    assert_sound(path)
+
+
+def test_salvage_remembers_that_the_clock_was_set_back(path):
+    with contextlib.closing(Store(path)) as store:
+        store.finish(store.add()[0], 5000.0)
+        store.record(ClockStep(-4900, 100))
+    rename_a_column(path)
+    with contextlib.closing(Store(path)) as store:
+        assert store.reports and store.latest_change() == 100
+
+
+def test_salvage_keeps_a_task_whose_indexed_tag_is_not_utf8(path):
+    with contextlib.closing(Store(path)) as store:
+        [task_id] = store.add(tag="invoice")
+    query(path, "UPDATE tasks SET tag = CAST(x'ff' AS TEXT)")
+    rename_a_column(path)
+    with contextlib.closing(Store(path)) as store:
+        assert [task.id for task in store.unfinished_with_tag("invoice", 0)] == [task_id]
+
+
+@pytest.mark.parametrize("value", ["NULL", "'text'", "1.5"])
+@pytest.mark.parametrize("table", ["tasks", "runs"])
+def test_a_size_that_is_no_integer_is_mended_by_one_rebuild(path, table, value):
+    with contextlib.closing(Store(path)) as store:
+        store.finish(store.add()[0])
+    query(path, f"UPDATE {table} SET size = {value}")
+    with contextlib.closing(Store(path)) as store:
+        with contextlib.suppress(Unavailable):
+            store.drop_finished(None, math.inf, math.inf)
+        store.drop_finished(None, math.inf, math.inf)
+        assert not listed(store) and len(store.reports) == 1
+    assert_sound(path)
+
+
+def run_twice(path):
+    """Returns the task and its runs."""
+    with contextlib.closing(Store(path)) as store:
+        [task_id] = store.add()
+        for number in (1, 2):
+            store.finish(task_id, error=f"error {number}", output=f"output {number}", result=b"%d" % number)
+        return (task := store.get(task_id)), store.runs(task, 5)
+
+
+@pytest.mark.parametrize(
+    "harm", ["number = 66", "number = 0", "task = 9", "finished = NULL", "record = NULL"]
+)
+def test_an_earlier_run_never_passes_for_a_latest_one_that_is_lost(path, harm):
+    task, runs = run_twice(path)
+    query(path, f"UPDATE runs SET {harm} WHERE number = 2")
+    with contextlib.closing(Store(path)) as store:
+        [latest] = store.runs(task, 1)
+        assert (latest.number, latest.result) == (2, None) and "damaged" in latest.error and store.reports
+        assert store.runs(task, 5, latest.number) == runs[1:]
+
+
+def test_no_flipped_byte_of_a_task_or_a_run_gives_a_wrong_value(tmp_path, path):
+    task, runs = run_twice(path)
+    values = query(
+        path, "SELECT record FROM tasks UNION SELECT record FROM runs UNION SELECT data FROM run_parts"
+    )
+    whole = path.read_bytes()
+    assert len(values) == 9
+    for (value,) in values:
+        for at in range(0, len(value), 1 if len(value) < 20 else 7):
+            for file in tmp_path.iterdir():
+                file.unlink()
+            path.write_bytes(whole)
+            replace_bytes(path, value, value[:at] + bytes([value[at] ^ 1]) + value[at + 1 :])
+            with contextlib.closing(Store(path)) as store:
+                found = store.runs(task, 5)
+                assert store.reports and any("damaged" in run.error for run in found)
+                assert store.get(task.id) == task or store.get(task.id).status is Status.ERROR
+            for run in found:
+                true = runs[-run.number]
+                assert run == true or "damaged" in run.error
+                assert run.result in (true.result, None) and run.output in (true.output, "")
+                assert run.error.startswith((true.error, "the record of"))
+
+
+@pytest.mark.parametrize("insert", [Store.add, lambda store: store.commit(Insert(new_task(), PAYLOAD))])
+def test_a_wrong_row_number_does_not_make_every_new_id_seem_taken(path, insert):
+    ids = filled(path, 3)
+    [(root,)] = query(path, "SELECT rootpage FROM sqlite_master WHERE name = 'tasks'")
+    start, data = (root - 1) * PAGE, path.read_bytes()
+    row_number = start + int.from_bytes(data[start + 12 : start + 14]) + 2  # That of the third row.
+    assert data[row_number] == 3
+    overwrite(path, row_number, b"\0")
+    with contextlib.closing(Store(path)) as store:
+        with pytest.raises(Unavailable, match="damaged"):
+            insert(store)
+        insert(store)
+        assert store.get(ids[0])

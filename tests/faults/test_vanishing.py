@@ -28,6 +28,20 @@ def test_a_store_that_is_moved_away_is_made_again_too(running, name):
     assert {task.id for task in running.client.tasks(status="pending")} == {before, after}
 
 
+@pytest.mark.parametrize(
+    "name", ["parent/state/tasks.db", "parent/state/tasks.db-wal", "parent/state", "parent"]
+)
+def test_a_store_that_is_deleted_just_before_a_stop_is_rebuilt(daemon, name):
+    daemon.start(app={"runtime_path": str(daemon.folder / "parent/state")})
+    done = daemon.run("jobs:add", 1, 2).id
+    waiting = daemon.client.exec_delay(3600, "jobs:nothing")
+    (shutil.rmtree if (daemon.folder / name).is_dir() else os.unlink)(daemon.folder / name)
+    assert daemon.stop() == 0
+    daemon.wait_for_log("it was deleted.*with the 1 unfinished")
+    daemon.start()
+    assert (daemon.client.get(waiting).status, daemon.client.get(done).result) == ("pending", 3)
+
+
 def test_nothing_is_acknowledged_while_a_deleted_store_cannot_be_replaced(running):
     shutil.rmtree(running.runtime)
     running.runtime.write_text("in the way")
