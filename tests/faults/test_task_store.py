@@ -343,6 +343,7 @@ def test_a_deleted_store_is_rebuilt_with_all_its_history(path, monkeypatch):
         ids = store.add(50)
         for task_id in ids:
             store.finish(task_id)
+        store.flush()
         path.unlink()
     with contextlib.closing(Store(path)) as store:
         assert sorted(listed(store, status=(Status.COMPLETE,))) == sorted(ids) and not store.reports

@@ -30,6 +30,8 @@ class TaskStore(ABC):
 
     No method takes longer as the store grows, unless it says so. Any may raise Unavailable, except `record`
     and `close`. Reads see every change that was made, whether or not it has reached the disk.
+
+    Text must be Unicode, except in a run's error and output, where a lone surrogate is stored spelt out.
     """
 
     @property
