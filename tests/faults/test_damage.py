@@ -1,5 +1,6 @@
 """A real daemon whose task store is damaged, of a newer format, or open to others."""
 
+import base64
 import random
 import stat
 
@@ -71,7 +72,7 @@ def test_a_task_whose_arguments_have_changed_on_disk_does_not_run(daemon):
 @pytest.mark.parametrize(
     ("stored", "flipped"),
     [
-        (b"1234567", b"1234568"),
+        (base64.b64encode(b"1234567"), base64.b64encode(b"1234568")),
         (b"ABABAB", b"ABACAB"),
         (b'"complete",0,', b'"complete",1,'),
         (b'"task",', b'"tusk",'),

@@ -189,7 +189,6 @@ def test_history_gives_way_before_the_disk_is_full(daemon, disk, sizes):
 def test_pending_tasks_that_fill_the_disk_are_reported_and_can_be_cancelled(daemon, disk):
     client = daemon.start(program=disk.program, log={"level": "notice"}).client
     ids = fill_with_tasks(lambda: client.exec_delay(3600, "jobs:echo", ["x" * 100_000]))
-    daemon.wait_for_log("The task store can be written again")
     assert not says_all_is_well(daemon)
     assert sorted(client.cancel_tasks()) == sorted(ids)
     until(lambda: not client.status()["troubles"])

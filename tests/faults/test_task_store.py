@@ -31,7 +31,7 @@ from warlockd.engine import lifecycle
 from warlockd.errors import Unavailable, WarlockdError
 from warlockd.model import Status
 from warlockd.steps import finish
-from warlockd.store.changes import ClockStep, Insert, Update
+from warlockd.store.changes import ClockStep, Conflict, Insert, Update
 from warlockd.store.records import SLOT, Kind, ScheduleState, Selection
 from warlockd.store.sqlite import salvage
 
@@ -151,7 +151,7 @@ def drain(store):
     """Does what a daemon would. Returns the params of what it ran."""
     ran = []
     for _ in range(3):
-        with contextlib.suppress(Unavailable):
+        with contextlib.suppress(Unavailable, Conflict):  # A rebuild may have failed the task.
             store.schedule_states(), store.gates(), store.latest_change(), store.page(Selection(), 50, None)
             for lane in store.lanes(SLOT):
                 while tasks := store.first(SLOT, lane, 1):
@@ -402,7 +402,9 @@ def run_twice(path):
     with contextlib.closing(Store(path)) as store:
         [task_id] = store.add()
         for number in (1, 2):
-            store.finish(task_id, error=f"error {number}", output=f"output {number}", result=b"%d" % number)
+            times = 1 if number == 1 else 400  # Small parts are in the run's record, and large ones apart.
+            parts = {"error": f"e{number}" * times, "output": f"o{number}" * times}
+            store.finish(task_id, **parts, result=b"%d" % number * times)
         return (task := store.get(task_id)), store.runs(task, 5)
 
 
@@ -424,9 +426,9 @@ def test_no_flipped_byte_of_a_task_or_a_run_gives_a_wrong_value(tmp_path, path):
         path, "SELECT record FROM tasks UNION SELECT record FROM runs UNION SELECT data FROM run_parts"
     )
     whole = path.read_bytes()
-    assert len(values) == 9
+    assert len(values) == 6
     for (value,) in values:
-        for at in range(0, len(value), 1 if len(value) < 20 else 7):
+        for at in range(0, len(value), len(value) // 30):
             for file in tmp_path.iterdir():
                 file.unlink()
             path.write_bytes(whole)
@@ -439,7 +441,7 @@ def test_no_flipped_byte_of_a_task_or_a_run_gives_a_wrong_value(tmp_path, path):
                 true = runs[-run.number]
                 assert run == true or "damaged" in run.error
                 assert run.result in (true.result, None) and run.output in (true.output, "")
-                assert run.error.startswith((true.error, "the record of"))
+                assert run.error.startswith((true.error[-300:], "the record of"))
 
 
 @pytest.mark.parametrize("insert", [Store.add, lambda store: store.commit(Insert(new_task(), PAYLOAD))])

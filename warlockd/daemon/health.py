@@ -67,7 +67,7 @@ class Health:
     def report(self, caller: Caller) -> Steps[replies.DaemonStatus]:
         queue = self._engine.queue
         schedules = yield from self._survey_schedules(caller)
-        waiting = yield from backlog.survey(self._store, list(queue.dispatcher.gates), caller.scope)
+        waiting = yield from backlog.survey(self._store, queue.dispatcher, caller.scope)
         config, slots, now, coming = self._config(), queue.slots, self._loop.clock.wall(), waiting.next_task
         problems = self._schedule_api.problems_for(caller)
         return {
@@ -128,7 +128,8 @@ class Health:
                 elif start := schedule.next_start:
                     coming.append((start, schedule))
             coming = heapq.nsmallest(_MAX_UPCOMING, coming, key=itemgetter(0))
-            yield
+            if len(piece) == _SCHEDULES_PER_STEP:
+                yield
         counts = replies.ScheduleCounts(total=total, paused=paused, failing=len(failing))
         return _ScheduleSurvey(counts, failing[:_MAX_FAILING], [schedule for _, schedule in coming])
 

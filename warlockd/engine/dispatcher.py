@@ -50,9 +50,15 @@ class Dispatcher:
     @property
     def next_time(self) -> float:
         """When there is next something to do."""
-        if self._dirty or any(map(self._has_room, self._ready)):
+        if self._dirty or (self._ready and any(map(self._has_room, self._ready))):
             return -math.inf
-        return min((time for lane, time in self._wake.items() if self._may_start(lane)), default=math.inf)
+        if self._store.error:
+            return min((time for lane, time in self._wake.items() if self._may_start(lane)), default=math.inf)
+        return min(self._wake.values()) if self._wake else math.inf
+
+    def lines(self) -> list[tuple[str, Lane]]:
+        """The lanes that may have tasks which wait for their time, or for a slot."""
+        return [*((TIME, lane) for lane in self._wake), *((SLOT, lane) for lane in self._ready)]
 
     def load(self) -> None:
         self.gates = set(self._store.gates())
@@ -91,9 +97,10 @@ class Dispatcher:
     def has_place_for(self, task: Task, now: float) -> bool:
         """Whether a new task is due, and finds a free slot, and its gates open with none parked there."""
         return (
-            self._has_room(task.lane)
-            and not admission.obstacle(task, self._slots, now)
-            and self.gates.isdisjoint(admission.gates_of(task))
+            not admission.obstacle(task, self._slots, now)
+            and self._slots.free_in(task.pool) > 0
+            and not self._store.error
+            and (not self.gates or self.gates.isdisjoint(admission.gates_of(task)))
         )
 
     def promote(self, now: float) -> None:

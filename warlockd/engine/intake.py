@@ -1,7 +1,7 @@
 """Taking in what clients submit: their limits, tags, identical intervals and batches."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 
 from msgspec import Raw
 from msgspec.structs import replace
@@ -23,8 +23,6 @@ Prepare = Callable[[Task, Payload], AbstractContextManager[None]]
 """Gets a process ready for a task, and lets it begin as the block ends, unless that raises."""
 
 _RESEND_PAUSE = 0.02
-_BYTES_PER_WRITE = 2**20
-_INDEX_GROWTH = 2**16
 
 
 class Intake:
@@ -37,19 +35,18 @@ class Intake:
         self._now = clock.wall
         self._arriving: dict[str, Total] = {}
         """The batches that are being stored, each by its first id."""
-        self._refusal: str | None = None
-        """Why the store refused the last submission, if it did."""
+        self._allowances: dict[int, float] = {}
+        """The bytes that a user who is far from the limits may add before being counted again."""
 
     def submit(self, task: Task, payload: Payload, overwrite: bool, prepare: Prepare) -> str:
         """Returns the task's id, or that of an identical interval."""
-        if twin := self._live_twin(task):
+        if task.series and (twin := self._live_twin(task)):
             return twin.id
         queue, now = self._queue, self._now()
-        holder = self._tag_holder(task, overwrite)
+        holder = self._tag_holder(task, overwrite) if task.tag else None
         replaced = [Update(holder, lifecycle.cancelled(holder, now))] if holder else []
-        size = size_of(task, payload)
-        self._check_quota(task.owner, 1 - len(replaced), size)
-        with self._storing(size):
+        self._check_quota(task.owner, 1 - len(replaced), size_of(task, payload))
+        try:
             if not queue.would_start(task, now):
                 queue.commit(*replaced, Insert(task, payload))
                 return task.id
@@ -57,6 +54,8 @@ class Intake:
             task = lifecycle.begun(task, now)
             with prepare(task, payload):
                 self._store.commit(*replaced, Insert(task, payload, lifecycle.current_run(task)))
+        except (Conflict, Unavailable) as error:
+            raise self._refusal(error) from None
         queue.follow(replaced)
         queue.slots.take(task)
         queue.seat(task, payload, late=0)
@@ -75,8 +74,9 @@ class Intake:
         task = self._queue.dispatcher.placed(batch.task, self._now())
         self._arriving[first] = Total(owner, task.status, task.app, len(batch.ids), size)
         try:
-            with self._storing(min(size, _BYTES_PER_WRITE)):  # Retention makes room between the pieces.
-                yield from self._store.insert_batch(batch._replace(task=task))
+            yield from self._store.insert_batch(batch._replace(task=task))
+        except (Conflict, Unavailable) as error:
+            raise self._refusal(error) from None
         finally:
             del self._arriving[first]
             self._retention.review_soon()  # If the batch was cut short, its pieces must be deleted.
@@ -96,25 +96,12 @@ class Intake:
         self._queue.commit(Update(task, lifecycle.renewed(task, self._now(), self._now())))
         return task.id
 
-    @contextmanager
-    def _storing(self, size: int) -> Iterator[None]:
-        """Surrounds the write of new tasks.
-
-        No task starts for a moment after the disk has refused a write. A client that keeps trying would thus
-        hold up the very tasks whose end makes room. It is refused here instead, until its tasks would fit.
-        """
-        if self._refusal:
-            space = self._store.space()
-            if space.reserve and space.free < space.reserve + 2 * size + _INDEX_GROWTH:
-                raise Unavailable(self._refusal)
-        try:
-            yield
-        except Conflict:
-            raise InvalidTask("that id is in use: choose ids at random") from None
-        except Unavailable:
-            self._refusal = self._store.error
-            raise
-        self._refusal = None
+    def _refusal(self, error: Conflict | Unavailable) -> Exception:
+        """What to tell a client whose tasks the store has refused."""
+        self._retention.review_soon()  # Retention may be able to make room.
+        return (
+            InvalidTask("that id is in use: choose ids at random") if isinstance(error, Conflict) else error
+        )
 
     def _live_twin(self, task: Task) -> Task | None:
         """An unfinished interval that is identical to this one."""
@@ -136,6 +123,9 @@ class Intake:
         return None
 
     def _check_quota(self, owner: int, count: int, size: int) -> None:
+        self._allowances[owner] = self._allowances.get(owner, 0) - max(count, size)
+        if self._allowances[owner] > 0:
+            return
         for total in (*self._store.totals(owner), *self._arriving.values()):
             if total.owner == owner and not total.status.is_over:
                 count, size = count + total.tasks, size + total.size
@@ -143,6 +133,8 @@ class Intake:
         if size > MAX_UNFINISHED_SIZE:
             limit = f"{MAX_UNFINISHED_SIZE / 2**30:g} GiB"
             raise InvalidTask(f"a user's unfinished tasks may take up {limit}: cancel some, or wait")
+        if count < MAX_UNFINISHED / 2 and size < MAX_UNFINISHED_SIZE / 2:
+            self._allowances[owner] = min(MAX_UNFINISHED / 2, MAX_UNFINISHED_SIZE / 1000)
 
 
 def check_count(count: int) -> None:

@@ -101,7 +101,7 @@ class Queue:
 
     def would_start(self, task: Task, now: float) -> bool:
         """Whether a new task would be chosen at once, because nothing is ahead of it."""
-        return not self.is_stopping and self.next_time > now and self.dispatcher.has_place_for(task, now)
+        return self.dispatcher.has_place_for(task, now) and self.next_time > now and not self.is_stopping
 
     def dispatch(self) -> None:
         """Starts as many tasks as there are slots for, up to what one turn should do."""
@@ -136,8 +136,11 @@ class Queue:
                 self.record(update)
             else:
                 durable.append(update)
-        if durable:
-            self.commit(*durable)
+        try:
+            if durable:
+                self.commit(*durable)
+        except Conflict:
+            raise Unavailable("the task store has just been rebuilt: try again") from None
 
     def commit(self, *changes: Insert | Update) -> None:
         """Stores changes that leave tasks pending or cancel them, or raises and changes nothing."""

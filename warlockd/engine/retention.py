@@ -83,13 +83,25 @@ class Retention(Observer):
         return end + self._config().keep * 1.01 + _LEAST_PAUSE
 
     def _make_room(self) -> bool:
-        store, sizes = self._store, self._store.history_sizes()
+        store, sizes, space = self._store, self._store.history_sizes(), self._store.space()
         history = sum(sizes.values())
-        if (size := excess(history, store.space())) <= 0:
-            return False
+        for owner in sorted(sizes, key=sizes.__getitem__, reverse=True):
+            if (size := excess(history, space)) <= 0:
+                break
+            if (
+                store.drop_earlier_runs(owner, size)
+                or store.drop_outputs(owner, size)
+                or store.drop_finished(owner, math.inf, size)
+            ):
+                self._warn(is_at_limit=history > MAX_HISTORY_SIZE)
+                return True
+            # What is left is the latest results of this user's intervals. Nobody else should pay for those.
+            history -= sizes[owner]
+        return False
+
+    def _warn(self, *, is_at_limit: bool) -> None:
         if self._clock.monotonic() >= self._quiet_until:
             self._quiet_until = self._clock.monotonic() + _SECONDS_BETWEEN_WARNINGS
-            is_at_limit = history > MAX_HISTORY_SIZE
             cause = (
                 f"they take over {format_size(MAX_HISTORY_SIZE)}"
                 if is_at_limit
@@ -98,9 +110,3 @@ class Retention(Observer):
             self._log.log(
                 Level.WARN, f"Dropping old runs, outputs and results before task.keep, because {cause}"
             )
-        owner = max(sizes, key=sizes.__getitem__)
-        return (
-            store.drop_earlier_runs(owner, size)
-            or store.drop_outputs(owner, size)
-            or store.drop_finished(owner, math.inf, size)
-        )

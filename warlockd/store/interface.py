@@ -44,10 +44,8 @@ class TaskStore(ABC):
     def generation(self) -> int:
         """Goes up when tasks may have changed behind the engine's back, as in a rebuild after damage."""
 
-    @property
-    @abstractmethod
-    def bytes_written(self) -> int:
-        """Roughly how much it has been given since it was opened."""
+    bytes_written = 0
+    """Roughly how much it has been given since it was opened."""
 
     # Writing
 

@@ -20,7 +20,7 @@ from warlockd.engine.intake import Prepare, check_count
 from warlockd.errors import InvalidTask, PermissionDenied, WarlockdError
 from warlockd.host.clock import Clock
 from warlockd.model import check_environment, check_queue_name, parse_action, parse_rlimit
-from warlockd.protocol import MAX_DEPTH, nests_deeper_in_steps, new_ids
+from warlockd.protocol import MAX_DEPTH, PIECE, nests_deeper_in_steps, new_ids
 from warlockd.steps import Steps, pieces
 from warlockd.store.changes import Batch
 from warlockd.store.records import Context, Kind, Payload, Task, encode_action
@@ -30,7 +30,7 @@ _SHORTEST_PERIOD = 0.001
 _LARGE_INTERVAL = 2**17
 _ITEMS_PER_STEP = 5000
 _NULL = Raw(b"null")
-_decode_id = msgspec.json.Decoder(NewId).decode
+_decode_ids = msgspec.json.Decoder(list[NewId]).decode
 
 
 class SubmitApi:
@@ -192,10 +192,11 @@ def _read_ids(raw: Raw) -> Steps[list[str] | None]:
         return None
     ids: list[str] = []
     try:
+        if len(raw) <= PIECE:
+            return _decode_ids(raw)
         for piece in split_array(raw, _ITEMS_PER_STEP):
-            if ids:
-                yield
-            ids += map(_decode_id, piece)
+            ids += _decode_ids(msgspec.json.encode(piece))
+            yield
     except ValueError:
         raise InvalidTask(
             "bad request: ids must be a list, each of 16 to 32 hex digits in lower case"

@@ -12,8 +12,8 @@ from msgspec.structs import replace
 
 from warlockd.store.changes import Batch
 from warlockd.store.records import size_of
-from warlockd.store.sqlite.checksums import LARGE, insert_sealed, seal
-from warlockd.store.sqlite.tables import INSERT_TASK, Tables, conflict_or_damage, encode
+from warlockd.store.sqlite.checksums import insert_sealed, seal
+from warlockd.store.sqlite.tables import INSERT_TASK, LARGE_PAYLOAD, Tables, conflict_or_damage, encode
 
 _ROWS_PER_PIECE = 1000
 _BYTES_PER_PIECE = 2**20
@@ -50,20 +50,18 @@ class Staging:
             tables.staged.append(self.rows)
             tables.next_seq = self.rows.stop
         task, overhead = replace(self._batch.task), size_of(self._batch.task, b"")
-        tasks, payloads = [], []
+        tasks = []
         for place, body in zip(places, bodies, strict=True):
             seq, task.id = self.rows[place], self._batch.ids[place]
             record = seal("task", encode((self._epoch, task)))
-            tasks.append((seq, task.id, overhead + len(body), record, *self._columns))
-            if len(body) < LARGE:
-                payloads.append((seq, seal(task.id, body)))
-            else:
+            inline = seal(task.id, body) if len(body) < LARGE_PAYLOAD else None
+            tasks.append((seq, task.id, overhead + len(body), record, inline, *self._columns))
+            if not inline:
                 insert_sealed(tables.connection, "payloads", (seq,), task.id, body)
         try:
             tables.connection.executemany(INSERT_TASK, tasks)
         except sqlite3.IntegrityError as error:
             raise conflict_or_damage(error) from None
-        tables.connection.executemany("INSERT OR REPLACE INTO payloads VALUES (?, ?)", payloads)
         if places.stop == len(self.rows):
             self._publish(tables)
 

@@ -9,8 +9,7 @@ import xxhash
 
 T = TypeVar("T")
 
-LARGE = 2**16
-
+_LARGE = 2**16
 _LENGTH = 8
 
 
@@ -24,7 +23,7 @@ def insert_sealed(
 ) -> None:
     """Writes a row that is a key and then `data`."""
     insert = f"INSERT OR REPLACE INTO {table} VALUES ({'?, ' * len(key)}"
-    if len(data) < LARGE:
+    if len(data) < _LARGE:
         connection.execute(f"{insert}?)", (*key, seal(label, data)))
         return
     # A statement keeps a copy of each value that was last bound to it, so a large one is written in place.

@@ -9,6 +9,7 @@ a copy in memory. The buffer is replayed there instead, and into the file once t
 """
 
 import contextlib
+import math
 import os
 import sqlite3
 import time
@@ -87,13 +88,14 @@ class Database:
         with contextlib.suppress(Unavailable):
             self.read(lambda tables: None)
 
-    def write(self, changes: Callable[[Tables], T], *, is_new_work: bool = False) -> T:
+    def write(self, changes: Callable[[Tables], T]) -> T:
         """Commits the changes, and the write buffer before them. If it raises, none of them was made."""
         if self.error and time.monotonic() < self._refuse_until:
             raise Unavailable(self.error)
-        began, was_writable = time.process_time(), not self.error
+        was_writable = not self.error
+        began = math.inf if was_writable else time.process_time()
         try:
-            result = self._commit(changes, is_new_work, with_buffer=True)
+            result = self._commit(changes, with_buffer=True)
         except Unavailable:
             # Each attempt writes the whole buffer and replays it, so a slow one must not be repeated soon.
             spent, now = time.process_time() - began, time.monotonic()
@@ -113,7 +115,7 @@ class Database:
         if not self.error or not self.file:
             return self.write(changes)
         self._roll_back()
-        result = self._commit(changes, False, with_buffer=False)
+        result = self._commit(changes, with_buffer=False)
         if result:
             self._retry_at = self._refuse_until = 0
         return result
@@ -167,14 +169,14 @@ class Database:
             with contextlib.suppress(Unavailable):  # `error` says why, and nothing has been lost.
                 self.write(_touch if self.error else lambda tables: None)
 
-    def _commit(self, changes: Callable[[Tables], T], is_new_work: bool, *, with_buffer: bool) -> T:
+    def _commit(self, changes: Callable[[Tables], T], *, with_buffer: bool) -> T:
         for is_last_try in (False, True):
             try:
                 open_file = self._writable_file()
                 tables = self._current_tables(with_buffer)
                 _begin(tables)
                 result = changes(tables)
-                open_file.commit(spare_reserve=is_new_work)
+                open_file.commit()
                 self._moves.commit()
                 self._is_unsynced = True
                 break

@@ -37,25 +37,28 @@ class OpenFile:
             for name in (path, f"{path}-wal"):
                 self._fds.append(os.open(name, os.O_RDWR))
             self._names = [os.readlink(f"/proc/self/fd/{fd}") for fd in self._fds]
-            self._allocated = os.fstat(self._fds[0]).st_size
+            self._size = 0
             _sync(os.path.dirname(path))
         except BaseException:
             self.close()
             raise
 
-    def commit(self, *, spare_reserve: bool = False) -> None:
+    def commit(self) -> None:
         """First gives the file room for every page, so that the log can always be copied into it.
 
         Otherwise a log could take the last of the disk, never be emptied, and leave no way to delete.
         """
         size = self._pragma("page_count") * self._page_size
-        if (growth := size - self._allocated) > 0:
-            if spare_reserve and (space := self._disk()).free - growth < space.reserve:
-                raise OSError(errno.ENOSPC, "the disk is nearly full")
+        if size > self._size and (allocated := os.lseek(self._fds[0], 0, os.SEEK_END)) < size:
             with _ignoring_all_but_a_full_disk():
-                os.posix_fallocate(self._fds[0], self._allocated, growth)
+                os.posix_fallocate(self._fds[0], allocated, size - allocated)
+            with contextlib.suppress(OSError):  # This spares the next commits the trouble.
+                os.posix_fallocate(self._fds[0], size, self._ahead)
         self.connection.execute("COMMIT")  # Unlike `commit()`, this is not parsed anew each time.
-        self._allocated = size
+        has_shrunk, self._size = size < self._size, size
+        if has_shrunk:
+            with contextlib.suppress(sqlite3.OperationalError):  # Only a checkpoint shortens the file.
+                self.checkpoint()
 
     def sync(self) -> None:
         os.fdatasync(self._fds[1])
@@ -108,6 +111,7 @@ class OpenFile:
         execute("PRAGMA temp_store = MEMORY")
         self._page_size = self._pragma("page_size")
         reserve = space_at(path).reserve
+        self._ahead = reserve // 128
         execute(f"PRAGMA journal_size_limit = {reserve}")
         execute(f"PRAGMA wal_autocheckpoint = {min(_CHECKPOINT_BYTES, reserve) // self._page_size}")
         execute("SELECT 1 FROM totals LIMIT 1").fetchall()  # This creates the log.

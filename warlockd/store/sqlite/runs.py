@@ -1,7 +1,7 @@
 """The rows of runs.
 
-A run's error, output and result can each be megabytes, so each *part* has a row of its own. That way a
-listing reads none of them, and an output can be dropped without rewriting the result.
+A run's error, output and result can each be megabytes, so each such *part* that is not small has a row of its
+own. That way a listing reads none of them, and an output can be dropped without rewriting the result.
 """
 
 import sqlite3
@@ -16,20 +16,26 @@ from warlockd.store.sqlite.checksums import decode_sealed, insert_sealed, seal, 
 
 DAMAGED = "is damaged in the task store"
 
-_ERROR_IN_RECORD = 300
+_SMALL = 300
+"""A part of up to this many bytes is in the run's record. So is the end of a longer error."""
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(tuple[list[str], Run]).decode
 
 
 def save(connection: sqlite3.Connection, seq: int, task: Task, run: Run) -> None:
     """Stores a run that starts or ends. `seq` is the row of its task."""
-    parts = {"error": _utf8(run.error or ""), "output": _utf8(run.output), "result": run.result or b""}
-    parts = {name: data for name, data in parts.items() if data}
-    error = run.error and _utf8(run.error[-_ERROR_IN_RECORD:]).decode()
-    label = f"{task.id} {run.number}"
-    record = seal(label, _encode((list(parts), replace(run, error=error, output="", result=None))))
-    size = 0 if run.finished is None else ROW_OVERHEAD + sum(map(len, parts.values()))
-    expendable = "output" if len(parts.get("output", b"")) > ROW_OVERHEAD else None
+    label, size, parts = f"{task.id} {run.number}", 0, {}
+    if run.finished is not None:
+        parts = {"error": _utf8(run.error or ""), "output": _utf8(run.output), "result": run.result or b""}
+        size = ROW_OVERHEAD + sum(map(len, parts.values()))
+        run = replace(
+            run,
+            error=run.error and parts["error"][-4 * _SMALL :].decode(errors="ignore")[-_SMALL:],
+            output=parts["output"].decode() if len(parts["output"]) <= _SMALL else "",
+            result=run.result if len(parts["result"]) <= _SMALL else None,
+        )
+        parts = {name: data for name, data in parts.items() if len(data) > _SMALL}
+    record, expendable = seal(label, _encode((list(parts), run))), "output" if "output" in parts else None
     # A run that has only started counts for nothing in the totals, so its row can simply be replaced.
     connection.execute(
         "INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
@@ -70,7 +76,9 @@ def load(
             # The number may be what is damaged, and a reader goes on from it, so it must only go down.
             number = min(number, newest) if isinstance(number, int) else newest
             run, is_damaged = placeholder(task, f"the record of this run {DAMAGED}", number), True
-        elif names and not brief:
+        elif brief:
+            run.output, run.result = "", None
+        elif names:
             is_damaged |= not _add_parts(connection, seq, task, run, names)
         found.append(run)
         newest = run.number - 1

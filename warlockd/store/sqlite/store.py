@@ -43,7 +43,8 @@ class SqliteStore(TaskStore):
         self.database = Database(path, report, on_upgrade)
         self._read = self.database.read
         self._report = report
-        self._bytes_written = 0
+        self._has_room_until = 0
+        """Up to this value of `bytes_written`, new tasks leave the disk's reserve alone."""
         self._staging: list[batches.Staging] = []
 
     @property
@@ -54,21 +55,20 @@ class SqliteStore(TaskStore):
     def generation(self) -> int:
         return self.database.generation
 
-    @property
-    def bytes_written(self) -> int:
-        return self._bytes_written
-
     def commit(self, *changes: Change) -> None:
         def write(tables: Tables) -> None:
             for change in changes:
                 tables.apply(change)
 
-        self.database.write(write, is_new_work=any(isinstance(change, Insert) for change in changes))
-        self._bytes_written += sum(map(weight_of, changes))
+        size = sum(map(weight_of, changes))
+        if Insert in map(type, changes):
+            self._spare_reserve(size)
+        self.database.write(write)
+        self.bytes_written += size
 
     def record(self, *changes: Change) -> None:
         self.database.record(changes)
-        self._bytes_written += sum(map(weight_of, changes))
+        self.bytes_written += sum(map(weight_of, changes))
 
     def insert_batch(self, batch: Batch) -> Steps[None]:
         while self._discard_abandoned():  # This may be a batch that a kill cut off, sent again.
@@ -87,8 +87,10 @@ class SqliteStore(TaskStore):
             for places, bodies in staging.pieces():
                 if places.start:
                     yield
-                self.database.write(write, is_new_work=True)
-                self._bytes_written += sum(map(len, bodies)) + ROW_OVERHEAD * len(bodies)
+                size = sum(map(len, bodies)) + ROW_OVERHEAD * len(bodies)
+                self._spare_reserve(size)
+                self.database.write(write)
+                self.bytes_written += size
                 generation = self.generation
         finally:
             self._staging.remove(staging)
@@ -207,6 +209,15 @@ class SqliteStore(TaskStore):
 
     def tidy(self) -> bool:
         return self._discard_abandoned() or self._release_pages()
+
+    def _spare_reserve(self, size: int) -> None:
+        """Refuses new tasks that would take the reserve. A large one is on the disk twice for a while."""
+        if self.bytes_written + size > self._has_room_until:
+            free, reserve = self.space()
+            if reserve and free - 2 * size < reserve:
+                path = self.database.path
+                raise Unavailable(f"the task store {path} has no room for new tasks. Check the disk")
+            self._has_room_until = self.bytes_written + min((free - reserve) // 2, reserve // 16)
 
     def _discard_abandoned(self) -> bool:
         live = [staging.rows for staging in self._staging]

@@ -19,10 +19,13 @@ Row = tuple[Any, ...]
 _COPIED = "owner status app changed tag queue series occurrence waiting_for pool rank wake".split()  # noqa: SIM905
 # OR FAIL spares SQLite a journal for each statement. Any failure rolls the whole transaction back.
 INSERT_TASK = (
-    f"INSERT OR FAIL INTO tasks (seq, id, size, record, {', '.join(_COPIED)}) "
-    f"VALUES (?, ?, ?, ?, {', '.join('?' * len(_COPIED))})"
+    f"INSERT OR FAIL INTO tasks (seq, id, size, record, payload, {', '.join(_COPIED)}) "
+    f"VALUES (?, ?, ?, ?, ?, {', '.join('?' * len(_COPIED))})"
 )
 UPDATE_TASK = f"UPDATE OR FAIL tasks SET record = ?, {' = ?, '.join(_COPIED)} = ? WHERE seq = ?"
+
+LARGE_PAYLOAD = 1400
+"""A smaller one is kept in its task's row, which then still fits on one page."""
 
 encode = msgspec.json.Encoder().encode
 decode_task = msgspec.json.Decoder(tuple[int, Task]).decode
@@ -97,7 +100,8 @@ class Tables:
         return task
 
     def payload(self, task_id: str) -> Payload | None:
-        query = "SELECT task, data FROM payloads WHERE task = (SELECT seq FROM tasks WHERE id = ?)"
+        large = "SELECT data FROM payloads WHERE task = seq"
+        query = f"SELECT seq, coalesce(payload, ({large})) FROM tasks WHERE id = ?"
         row = self.execute(query, (task_id,)).fetchone()
         if not row or self.is_staged(row[0]):
             return None
@@ -115,17 +119,18 @@ class Tables:
         else:
             # Tasks from after a step back must still line up behind those from before it.
             rank, wake = -task.priority, task.start_at + self.clocks.set_back
-        return (
-            *(task.owner, str(task.status), task.app, task.changed, task.tag, task.queue or None),
-            *(task.series, task.occurrence, task.waiting_for, int(task.pool), rank, wake),
-        )
+        # Plain strings and numbers bind much faster than enums.
+        place = task.owner, str(task.status), task.app, task.changed, task.tag, task.queue or None
+        return *place, task.series, task.occurrence, task.waiting_for, int(task.pool), rank, wake
 
     def _insert(self, change: Insert) -> None:
         task, seq, body = change.task, self.next_seq, encode(change.payload)
-        row = seq, task.id, size_of(task, body), self.record_of(task), *self.columns_of(task)
+        inline = seal(task.id, body) if len(body) < LARGE_PAYLOAD else None
+        row = seq, task.id, size_of(task, body), self.record_of(task), inline, *self.columns_of(task)
         self._write_task(INSERT_TASK, row)
         self.next_seq += 1
-        insert_sealed(self.connection, "payloads", (seq,), task.id, body)
+        if not inline:
+            insert_sealed(self.connection, "payloads", (seq,), task.id, body)
         if change.run:
             runs.save(self.connection, seq, task, change.run)
 
@@ -144,7 +149,9 @@ class Tables:
         if payload and not task.runs:
             body = encode(payload)
             insert_sealed(self.connection, "payloads", (seq,), task.id, body)
-            self.execute("UPDATE tasks SET size = ? WHERE seq = ?", (size_of(task, body), seq))
+            self.execute(
+                "UPDATE tasks SET size = ?, payload = NULL WHERE seq = ?", (size_of(task, body), seq)
+            )
         if run:
             runs.save(self.connection, seq, task, run)
 

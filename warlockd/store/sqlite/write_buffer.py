@@ -67,7 +67,8 @@ def weight_of(change: Change) -> int:
     weight = _CHANGE_WEIGHT
     if isinstance(change, Insert | Update):
         if payload := change.payload:
-            weight += len(payload.params) + len(payload.kwargs) + len(payload.action.get("stdin", ""))
+            weight += len(payload.params) + len(payload.kwargs)
+            weight += len(payload.action.get("pickle") or payload.action.get("stdin", ""))
         if run := change.run:
             weight += len(run.error or "") + len(run.output) + len(run.result or b"")
     return weight

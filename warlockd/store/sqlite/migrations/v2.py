@@ -30,8 +30,9 @@ _TABLES = (
     """CREATE TABLE tasks (
         seq INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, size INTEGER, record BLOB,
         owner INTEGER, status TEXT, app TEXT, changed REAL, tag TEXT, queue TEXT, series TEXT,
-        occurrence REAL, waiting_for TEXT, pool INTEGER, rank INTEGER, wake REAL
+        occurrence REAL, waiting_for TEXT, pool INTEGER, rank INTEGER, wake REAL, payload BLOB
     )""",
+    # A large payload is here and not in its task's row, which every change of the task rewrites.
     "CREATE TABLE payloads (task INTEGER PRIMARY KEY, data BLOB)",
     # `expendable` is 'run' once a later run has ended, and before that 'output' if there is much of it.
     """CREATE TABLE runs (
@@ -77,6 +78,7 @@ _INDEXES = (
 )
 
 _POOLS = {"task": 2, "interval": 2, "handler": 1}
+_LARGE_PAYLOAD = 1400
 _LARGE_INTERVAL = 2**17
 _encode = msgspec.json.encode
 
@@ -124,17 +126,19 @@ def _move_task(connection: sqlite3.Connection, old: dict[str, Any]) -> None:
     # The engine finds out for itself which tasks are due, and what else they wait for.
     waiting_for = "time" if is_pending else None
     record = _seal("task", _encode([1, [*old.values(), waiting_for, occurrence]]))
+    payload = _seal(old["id"], body) if is_whole else None
     size = len(body if is_whole else b"") + len(str(old["action"])) + 3 * len(str(old["tag"] or "")) + 300
     connection.execute(
-        f"INSERT INTO tasks VALUES ({', '.join('?' * 16)})",
+        f"INSERT INTO tasks VALUES ({', '.join('?' * 17)})",
         (
             *(seq, old["id"], size, record, old["owner"], old["status"], old["app"], old["changed"]),
             *(old["tag"], old["queue"] or None, old["series"], occurrence),
             *(waiting_for, pool, int(old["relative"]), old["start_at"]),
+            payload if len(payload or b"") <= _LARGE_PAYLOAD else None,
         ),
     )
-    if is_whole:
-        connection.execute("INSERT INTO payloads VALUES (?, ?)", (seq, _seal(old["id"], body)))
+    if len(payload or b"") > _LARGE_PAYLOAD:
+        connection.execute("INSERT INTO payloads VALUES (?, ?)", (seq, payload))
     old["seq"] = seq
 
 
@@ -146,11 +150,13 @@ def _move_runs(connection: sqlite3.Connection, task: dict[str, Any]) -> None:
         connection.execute(query, [task["seq"]])
     ):
         number, execution, finished = fields[0], fields[1], fields[5]
-        parts = {"error": (error or "").encode(), "output": (output or "").encode(), "result": result}
-        parts = {name: data for name, data in parts.items() if data}
-        expendable = "run" if place else "output" if len(parts.get("output", b"")) > 300 else None
+        parts = {"error": (error or "").encode(), "output": (output or "").encode(), "result": result or b""}
         size = 300 + sum(map(len, parts.values()))
-        record = _seal(f"{task['id']} {number}", _encode([list(parts), [*fields, error and error[-300:]]]))
+        parts = {name: data for name, data in parts.items() if len(data) > 300}
+        expendable = "run" if place else "output" if "output" in parts else None
+        fields.append(error and error[-300:])
+        fields += ["" if "output" in parts else output or "", None if "result" in parts else result]
+        record = _seal(f"{task['id']} {number}", _encode([list(parts), fields]))
         row = seq, number, execution, task["owner"], finished, expendable, size, record
         connection.execute("INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
         connection.executemany(
