@@ -103,6 +103,7 @@ class Bench(Observer):
             if self.engine.delay > 0:
                 return turns
             self.engine.advance()
+            self.engine.tidy()
             self.store.flush()
         raise AssertionError("the engine spins")
 

@@ -149,6 +149,7 @@ class Daemon:
             self._flush_store,
             supervisor.launch,
             self._server.flush,
+            engine.tidy,
             self._reconcile,
             log.flush,
         ]

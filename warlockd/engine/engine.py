@@ -19,7 +19,7 @@ _RETRY_SECONDS = 1.0
 
 
 class Engine:
-    """In each turn its owner calls `advance`, flushes the store, and sleeps for at most `delay`."""
+    """In each turn its owner calls `advance`, flushes the store, calls `tidy`, and sleeps at most `delay`."""
 
     def __init__(
         self, store: TaskStore, config: Callable[[], Config], users: Users, clock: Clock, log: Log
@@ -36,7 +36,7 @@ class Engine:
 
     @property
     def delay(self) -> float:
-        """Seconds until `advance` has something to do, if nothing happens meanwhile."""
+        """Seconds until it has something to do, if nothing happens meanwhile."""
         if self._has_failed:
             return _RETRY_SECONDS
         return min(
@@ -50,7 +50,8 @@ class Engine:
         """What needs an operator's attention."""
         space = self._store.space()
         # New tasks are refused while a whole reserve is still free, so the warning must come sooner.
-        shortage = "The disk of the task store is nearly full." if space.free < 2 * space.reserve else None
+        is_short = space.free < 2 * space.reserve or space.free - space.internal < space.reserve
+        shortage = "The disk of the task store is nearly full." if is_short else None
         return list(filter(None, (self._store.error or shortage, self.scheduler.tracker.error)))
 
     def start(self) -> None:
@@ -66,6 +67,9 @@ class Engine:
             pass
         finally:
             self.scheduler.tracker.flush()
+
+    def tidy(self) -> None:
+        """Does a piece of the work that nobody waits for."""
         self.retention.trim()
 
     def reload(self) -> Steps[str]:

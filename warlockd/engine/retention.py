@@ -59,7 +59,10 @@ class Retention(Observer):
         """Does one piece of work, if there is any. Cheap enough for every turn."""
         store, now = self._store, self._clock.wall()
         has_failed, self._has_seen_error = store.error and not self._has_seen_error, bool(store.error)
-        if now < self.next_time and store.bytes_written < self._check_at_bytes and not has_failed:
+        if now < self.next_time:
+            # A turn that has written much has taken long enough, so this waits for the next.
+            if store.bytes_written >= self._check_at_bytes or has_failed:
+                self.review_soon()
             return
         self.next_time = now + _RETRY_SECONDS
         self._check_at_bytes = store.bytes_written + _BYTES_BETWEEN_CHECKS

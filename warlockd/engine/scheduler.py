@@ -111,22 +111,26 @@ class Scheduler(Observer):
         changes: dict[str, list[str]] = {"added": [], "changed": [], "removed": []}
         had_history = bool(self.tracker.history)
         self.tracker.follow_config()
+        yield
+        in_order = {}
         for key, entry in entries.items():
             old = self.schedules.get(key)
             if not old or old.entry != entry:
                 changes["changed" if old else "added"].append(entry.name)
             self._take_up(key, entry, had_history)
+            in_order[key] = self.schedules[key]
             yield
-        for key in [key for key in self.schedules if key not in entries]:
-            changes["removed"].append(self.schedules[key].entry.name)
-            self._retire(self.schedules[key])
-            self._removed[key] = self.schedules.pop(key)
+        for key in list(self.schedules):
+            if key not in entries:
+                changes["removed"].append(self.schedules[key].entry.name)
+                self._retire(self.schedules[key])
+                self._removed[key] = self.schedules.pop(key)
             yield
+        self.schedules = in_order
         for key in list(self._removed):
             if not self.occurrences.executions(self._removed[key]):
                 del self._removed[key]
             yield
-        self.schedules = {key: self.schedules[key] for key in entries}
         for key in self._store.scheduled_series():  # An app's user may have changed, and no schedule.
             if schedule := self._find(key):
                 self.occurrences.review(schedule)
@@ -217,11 +221,11 @@ class Scheduler(Observer):
             schedule.progress.aim(ruling.record["handled_through"])  # Its jitter has been raised.
         if ruling.run_at is not None:
             schedule.await_catchup(ruling.run_at, ruling.due, ruling.latest)
-        decision, state = ruling.decision, schedule.state
+        decision, state, last = ruling.decision, schedule.state, schedule.state.decision
         if decision and decision.kind != "skip":
             state.decision = decision
-        # A ruling on an interrupted execution must not hide why a later occurrence was skipped.
-        elif decision and not (state.decision and state.decision.due > decision.due):
+        # A ruling on an interrupted execution replaces a later skip only if that execution caused it.
+        elif decision and not (last and last.due > decision.due and last.code is not Reason.OVERLAP):
             state.decision = (
                 decision._replace(code=Reason.PAUSED, reason=PAUSED) if state.paused else decision
             )

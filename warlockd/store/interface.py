@@ -23,6 +23,8 @@ class Space(NamedTuple):
     free: int
     reserve: int
     """What new tasks may not take, so that the store can always cancel, finish and delete."""
+    internal: int = 0
+    """The part of `free` that is inside the store, and of no use to other files."""
 
 
 class TaskStore(ABC):

@@ -92,6 +92,7 @@ def test_the_reason_for_a_skip_outlasts_the_daemon(stage, ending, catchup):
     assert stage.go_to("12:01") == ["busy 12:01"]
     assert stage.go_to("12:02") == []
     stage.client.request("resume", name="paused")
+    stage.release("busy")
     before = {name: stage.why(name)["decision"] for name in ("busy", "paused")}
     getattr(stage.daemon, ending)()
     stage.start("12:05")

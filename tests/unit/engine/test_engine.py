@@ -88,9 +88,11 @@ def test_a_huge_batch_that_falls_due_holds_up_no_schedule_and_soon_starts(make):
     ids = bench.submit_many(8000, delay=60)
     bench.wait(60)
     bench.engine.advance()
+    bench.engine.tidy()
     assert [running.task.kind for running in bench.queue.running.values()] == ["occurrence"]
     while ids[0] not in bench.starts:
         bench.engine.advance()
+        bench.engine.tidy()
     assert bench.store.lanes(TIME)
 
 
@@ -153,6 +155,7 @@ def test_large_arguments_count_as_history_as_soon_as_their_tasks_end(make, monke
         else:
             bench.end_run(task_id)
     bench.engine.advance()
+    bench.engine.tidy()
     bench.wait(1)
     bench.settle()
     assert [task_id for task_id in ids if bench.queue.get(task_id)] == ids[-2:]
@@ -182,6 +185,7 @@ def test_tasks_with_large_arguments_start_in_order_and_each_in_a_turn_of_its_own
     bench.wait(60)
     for count in range(1, 7):
         bench.engine.advance()
+        bench.engine.tidy()
         assert bench.starts == ids[:count]
     assert bench.queue.slots.used_in(Pool.TASKS) == 6
 
@@ -191,6 +195,7 @@ def test_hundreds_of_users_whose_tasks_fall_due_together_take_turns(make):
     firsts = [bench.submit_many(2, owner=owner, delay=60)[0] for owner in range(300)]
     bench.wait(60)
     bench.engine.advance()
+    bench.engine.tidy()
     assert len(bench.starts) < 200
     bench.settle()
     assert bench.starts == firsts

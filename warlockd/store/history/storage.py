@@ -102,6 +102,7 @@ class Writer:
         """Deletes every record, much faster than `write` would."""
         with _classified(), self._db as db:
             db.execute("PRAGMA synchronous = EXTRA")
+            db.execute("PRAGMA secure_delete = FAST")  # Zeroing every page would take most of the time.
             db.execute("DELETE FROM history")
 
     def compact(self) -> None:

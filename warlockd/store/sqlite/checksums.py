@@ -9,7 +9,6 @@ import xxhash
 
 T = TypeVar("T")
 
-_LARGE = 2**16
 _LENGTH = 8
 
 
@@ -22,15 +21,11 @@ def insert_sealed(
     connection: sqlite3.Connection, table: str, key: tuple[object, ...], label: str, data: bytes
 ) -> None:
     """Writes a row that is a key and then `data`."""
-    insert = f"INSERT OR REPLACE INTO {table} VALUES ({'?, ' * len(key)}"
-    if len(data) < _LARGE:
-        connection.execute(f"{insert}?)", (*key, seal(label, data)))
-        return
-    # A statement keeps a copy of each value that was last bound to it, so a large one is written in place.
-    row = connection.execute(f"{insert}zeroblob(?))", (*key, _LENGTH + len(data))).lastrowid
-    with connection.blobopen(table, "data", row or 0) as blob:
-        blob.write(_checksum(label, data))
-        blob.write(data)
+    insert = f"INSERT OR REPLACE INTO {table} SELECT {'?, ' * len(key)}? WHERE ?1 IS NOT NULL"
+    connection.execute(insert, (*key, seal(label, data)))
+    # A statement keeps a copy of each value that was last bound to it. This call, which inserts nothing,
+    # frees the copy.
+    connection.execute(insert, [None] * (len(key) + 1))
 
 
 def unseal(label: str, sealed: object) -> memoryview | None:

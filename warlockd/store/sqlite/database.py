@@ -88,14 +88,14 @@ class Database:
         with contextlib.suppress(Unavailable):
             self.read(lambda tables: None)
 
-    def write(self, changes: Callable[[Tables], T]) -> T:
+    def write(self, changes: Callable[[Tables], T], size: int = 0) -> T:
         """Commits the changes, and the write buffer before them. If it raises, none of them was made."""
         if self.error and time.monotonic() < self._refuse_until:
             raise Unavailable(self.error)
         was_writable = not self.error
         began = math.inf if was_writable else time.process_time()
         try:
-            result = self._commit(changes, with_buffer=True)
+            result = self._commit(changes, size + self._buffer.size, with_buffer=True)
         except Unavailable:
             # Each attempt writes the whole buffer and replays it, so a slow one must not be repeated soon.
             spent, now = time.process_time() - began, time.monotonic()
@@ -115,7 +115,7 @@ class Database:
         if not self.error or not self.file:
             return self.write(changes)
         self._roll_back()
-        result = self._commit(changes, with_buffer=False)
+        result = self._commit(changes, 0, with_buffer=False)
         if result:
             self._retry_at = self._refuse_until = 0
         return result
@@ -143,6 +143,14 @@ class Database:
         if self._damage or self._is_in_doubt:
             self.write(_touch)
 
+    def finish_checkpoint(self) -> bool:
+        """Makes the checkpoint that a large commit has put off. Returns whether there was one."""
+        if not self.file or not self.file.owes_checkpoint or self.file.connection.in_transaction:
+            return False
+        with contextlib.suppress(sqlite3.Error):  # The next commit tries again.
+            self.file.checkpoint()
+        return True
+
     def check_presence(self) -> None:
         """Rebuilds a file that has been deleted or moved since the last sync."""
         try:
@@ -169,14 +177,14 @@ class Database:
             with contextlib.suppress(Unavailable):  # `error` says why, and nothing has been lost.
                 self.write(_touch if self.error else lambda tables: None)
 
-    def _commit(self, changes: Callable[[Tables], T], *, with_buffer: bool) -> T:
+    def _commit(self, changes: Callable[[Tables], T], size: int, *, with_buffer: bool) -> T:
         for is_last_try in (False, True):
             try:
                 open_file = self._writable_file()
                 tables = self._current_tables(with_buffer)
                 _begin(tables)
                 result = changes(tables)
-                open_file.commit()
+                open_file.commit(size)
                 self._moves.commit()
                 self._is_unsynced = True
                 break

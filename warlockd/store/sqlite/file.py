@@ -20,6 +20,7 @@ _JOURNAL_MODES = (b"\1\1", b"\2\2")
 _JOURNAL_MODE_AT = 18
 _MAX_RESERVE = 16 * 2**20
 _CHECKPOINT_BYTES = 2 * 2**20
+_LARGE_COMMIT = 4 * 2**20
 
 
 class OpenFile:
@@ -31,6 +32,7 @@ class OpenFile:
     def __init__(self, path: str) -> None:
         os.chmod(path, 0o600)  # It may have come back from a backup. The log takes the same mode.
         self.connection = connect(path)
+        self.owes_checkpoint = False
         self._fds: list[int] = []
         try:
             self._prepare(path)
@@ -43,10 +45,11 @@ class OpenFile:
             self.close()
             raise
 
-    def commit(self) -> None:
+    def commit(self, written: int) -> None:
         """First gives the file room for every page, so that the log can always be copied into it.
 
         Otherwise a log could take the last of the disk, never be emptied, and leave no way to delete.
+        `written` is roughly the size of the transaction.
         """
         size = self._pragma("page_count") * self._page_size
         if size > self._size and (allocated := os.lseek(self._fds[0], 0, os.SEEK_END)) < size:
@@ -54,7 +57,11 @@ class OpenFile:
                 os.posix_fallocate(self._fds[0], allocated, size - allocated)
             with contextlib.suppress(OSError):  # This spares the next commits the trouble.
                 os.posix_fallocate(self._fds[0], size, self._ahead)
-        self.connection.execute("COMMIT")  # Unlike `commit()`, this is not parsed anew each time.
+        if written < _LARGE_COMMIT or self.owes_checkpoint:
+            self.connection.execute("COMMIT")  # Unlike `commit()`, this is not parsed anew each time.
+            self.owes_checkpoint = False
+        else:
+            self._commit_without_checkpoint()
         has_shrunk, self._size = size < self._size, size
         if has_shrunk:
             with contextlib.suppress(sqlite3.OperationalError):  # Only a checkpoint shortens the file.
@@ -66,6 +73,7 @@ class OpenFile:
 
     def checkpoint(self, *, truncate: bool = False) -> None:
         """Copies the log into the file. The log's own room is then used again."""
+        self.owes_checkpoint = False
         self.connection.execute(f"PRAGMA wal_checkpoint({'TRUNCATE' if truncate else 'RESTART'})").fetchall()
 
     def check_presence(self) -> None:
@@ -78,8 +86,8 @@ class OpenFile:
             raise Damage("it was overwritten")
 
     def space(self) -> Space:
-        disk = self._disk()
-        return Space(disk.free + self._pragma("freelist_count") * self._page_size, disk.reserve)
+        disk, internal = self._disk(), self._pragma("freelist_count") * self._page_size
+        return Space(disk.free + internal, disk.reserve, internal)
 
     def pages_to_release(self) -> int:
         """Free pages that the file system should have back. Some stay, since they are soon used again."""
@@ -115,6 +123,16 @@ class OpenFile:
         execute(f"PRAGMA journal_size_limit = {reserve}")
         execute(f"PRAGMA wal_autocheckpoint = {min(_CHECKPOINT_BYTES, reserve) // self._page_size}")
         execute("SELECT 1 FROM totals LIMIT 1").fetchall()  # This creates the log.
+
+    def _commit_without_checkpoint(self) -> None:
+        """Copying a large commit into the file takes as long again as writing it, so it gets a later turn."""
+        pages = self._pragma("wal_autocheckpoint")
+        self._pragma("wal_autocheckpoint = 0")
+        try:
+            self.connection.execute("COMMIT")
+        finally:
+            self._pragma(f"wal_autocheckpoint = {pages}")
+        self.owes_checkpoint = True
 
     def _disk(self) -> Space:
         return space_at(self._fds[0])

@@ -1,6 +1,7 @@
 """The task store's interface, over `tasks.db`. The interface says what each method does."""
 
 import contextlib
+import time
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -29,7 +30,7 @@ from warlockd.store.sqlite.write_buffer import weight_of
 
 _UNFINISHED = "status IN ('pending', 'running')"
 _PUBLISHED = "NOT EXISTS (SELECT 1 FROM staged WHERE seq BETWEEN first AND last)"
-_PAGES_PER_PIECE = 500
+_SECONDS_PER_PIECE = 0.005
 _decode_state = msgspec.json.Decoder(ScheduleState).decode
 
 
@@ -63,7 +64,7 @@ class SqliteStore(TaskStore):
         size = sum(map(weight_of, changes))
         if Insert in map(type, changes):
             self._spare_reserve(size)
-        self.database.write(write)
+        self.database.write(write, size)
         self.bytes_written += size
 
     def record(self, *changes: Change) -> None:
@@ -89,7 +90,7 @@ class SqliteStore(TaskStore):
                     yield
                 size = sum(map(len, bodies)) + ROW_OVERHEAD * len(bodies)
                 self._spare_reserve(size)
-                self.database.write(write)
+                self.database.write(write, size)
                 self.bytes_written += size
                 generation = self.generation
         finally:
@@ -208,12 +209,12 @@ class SqliteStore(TaskStore):
         return self.database.free_room(lambda tables: trimming.drop_finished(tables, owner, until, size))
 
     def tidy(self) -> bool:
-        return self._discard_abandoned() or self._release_pages()
+        return self.database.finish_checkpoint() or self._discard_abandoned() or self._release_pages()
 
     def _spare_reserve(self, size: int) -> None:
         """Refuses new tasks that would take the reserve. A large one is on the disk twice for a while."""
         if self.bytes_written + size > self._has_room_until:
-            free, reserve = self.space()
+            free, reserve, _ = self.space()
             if reserve and free - 2 * size < reserve:
                 path = self.database.path
                 raise Unavailable(f"the task store {path} has no room for new tasks. Check the disk")
@@ -228,15 +229,17 @@ class SqliteStore(TaskStore):
 
     def _release_pages(self) -> bool:
         def write(tables: Tables) -> bool:
-            for _ in range(count):  # Python's sqlite3 takes one step of this pragma, which frees one page.
+            # Each page can take a search of the whole free list, so only time can bound a piece.
+            until = time.perf_counter() + _SECONDS_PER_PIECE
+            for _ in range(count):
                 tables.execute("PRAGMA incremental_vacuum(1)").fetchall()
+                if time.perf_counter() > until:
+                    break
             return True
 
         database = self.database
-        count = min(
-            self._read(lambda _: database.file.pages_to_release() if database.file else 0), _PAGES_PER_PIECE
-        )
-        return count > 0 and self.database.free_room(write)
+        count = self._read(lambda _: database.file.pages_to_release() if database.file else 0)
+        return count > 0 and database.free_room(write)
 
     def _rows(self, query: str, *parameters: object) -> list[Row]:
         return self._read(lambda tables: tables.execute(query, parameters).fetchall())

@@ -15,20 +15,20 @@ class WriteBuffer:
 
     def __init__(self) -> None:
         self.changes: list[Change] = []
-        self._size = 0
+        self.size = 0
         self._limit = MAX_BUFFERED
 
     @property
     def is_full(self) -> bool:
-        return self._size > self._limit
+        return self.size > self._limit
 
     def add(self, change: Change) -> None:
         # A schedule alters its state in place, and a replay must see what was recorded.
         self.changes.append(replace(change) if isinstance(change, ScheduleState) else change)
-        self._size += weight_of(change)
+        self.size += weight_of(change)
 
     def clear(self) -> None:
-        self.changes, self._size, self._limit = [], 0, MAX_BUFFERED
+        self.changes, self.size, self._limit = [], 0, MAX_BUFFERED
 
     def shrink(self) -> int:
         """Forgets tasks that the disk never had, and returns how many. Nobody was promised those.
@@ -44,11 +44,11 @@ class WriteBuffer:
         }
         forgotten = ended & inserted.keys()
         self._forget(forgotten)
-        if self._size > MAX_BUFFERED / 2:
+        if self.size > MAX_BUFFERED / 2:
             calls = [task.id for task in inserted.values() if task.kind is Kind.HANDLER]
             forgotten.update(calls[len(calls) // 2 + 1 :])  # The first failures say the most.
             self._forget(forgotten)
-        self._limit = max(MAX_BUFFERED, 2 * self._size)
+        self._limit = max(MAX_BUFFERED, 2 * self.size)
         return len(forgotten)
 
     def _forget(self, task_ids: set[str]) -> None:
@@ -59,7 +59,7 @@ class WriteBuffer:
             if not (isinstance(change, Insert | Update) and change.task.id in task_ids)
             and not (isinstance(change, ScheduleState) and change is not states[change.key])
         ]
-        self._size = sum(map(weight_of, self.changes))
+        self.size = sum(map(weight_of, self.changes))
 
 
 def weight_of(change: Change) -> int:
