@@ -31,6 +31,7 @@ from warlockd.store.interface import TaskStore
 from warlockd.store.records import Payload, ScheduleState, Task
 
 _MAX_PER_TURN = 50
+_SCHEDULES_PER_STEP = 50
 
 
 class Scheduler(Observer):
@@ -113,24 +114,24 @@ class Scheduler(Observer):
         self.tracker.follow_config()
         yield
         in_order = {}
-        for key, entry in entries.items():
-            old = self.schedules.get(key)
-            if not old or old.entry != entry:
-                changes["changed" if old else "added"].append(entry.name)
-            self._take_up(key, entry, had_history)
-            in_order[key] = self.schedules[key]
+        for piece in pieces(entries.items(), _SCHEDULES_PER_STEP):
+            for key, entry in piece:
+                old = self.schedules.get(key)
+                if not old or old.entry != entry:
+                    changes["changed" if old else "added"].append(entry.name)
+                self._take_up(key, entry, had_history)
+                in_order[key] = self.schedules[key]
             yield
-        for key in list(self.schedules):
-            if key not in entries:
-                changes["removed"].append(self.schedules[key].entry.name)
-                self._retire(self.schedules[key])
-                self._removed[key] = self.schedules.pop(key)
+        for keys in pieces([*self._removed, *self.schedules], _SCHEDULES_PER_STEP):
+            for key in keys:
+                if key in self.schedules and key not in entries:
+                    changes["removed"].append(self.schedules[key].entry.name)
+                    self._retire(self.schedules[key])
+                    self._removed[key] = self.schedules.pop(key)
+                if key in self._removed and not self.occurrences.executions(self._removed[key]):
+                    del self._removed[key]
             yield
         self.schedules = in_order
-        for key in list(self._removed):
-            if not self.occurrences.executions(self._removed[key]):
-                del self._removed[key]
-            yield
         for key in self._store.scheduled_series():  # An app's user may have changed, and no schedule.
             if schedule := self._find(key):
                 self.occurrences.review(schedule)
@@ -242,10 +243,10 @@ class Scheduler(Observer):
                     entry, self._store.schedule_states([key]).get(key) or ScheduleState(key), now
                 )
             self.schedules[key] = schedule
-        is_edited = schedule.entry != entry
         if schedule.entry.when != entry.when:
             self._retire(schedule)
             schedule.retime(entry, now)
+        is_edited = schedule.entry != entry
         schedule.entry = entry
         if is_edited:
             self.occurrences.review(schedule)
