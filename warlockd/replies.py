@@ -10,24 +10,34 @@ T = TypeVar("T")
 
 
 class Page(TypedDict, Generic[T]):
+    """One part of a listing."""
+
     items: list[T]
     next: object
     """Sent back as `after` for the next page. None on the last."""
 
 
 class Submitted(TypedDict):
+    """The answer to `submit`."""
+
     ids: list[str]
 
 
 class TaskId(TypedDict):
+    """The answer to `retry` and `run_now`."""
+
     id: str
 
 
 class Cancelled(TypedDict):
+    """The answer to `cancel`."""
+
     cancelled: bool
 
 
 class Changed(TypedDict):
+    """The answer to `pause` and `resume`."""
+
     changed: bool
 
 
@@ -43,6 +53,8 @@ class Outcome(TypedDict):
 
 
 class Task(Outcome):
+    """A task. In a listing it has no result or output, and only the end of its error."""
+
     id: str
     tag: str | None
     action: str
@@ -63,11 +75,15 @@ class Task(Outcome):
 
 
 class TaskDetail(Task):
+    """The answer to `get`."""
+
     params: object
     kwargs: object
 
 
 class Run(Outcome):
+    """A run that has ended."""
+
     number: int
     execution: int
     attempt: int
@@ -78,6 +94,8 @@ class Run(Outcome):
 
 
 class RecentResult(TypedDict):
+    """How one execution of a schedule ended."""
+
     task_id: str
     status: str
     finished: float
@@ -85,6 +103,8 @@ class RecentResult(TypedDict):
 
 
 class Schedule(TypedDict):
+    """A schedule in a listing."""
+
     name: str
     tag: str | None
     app: str
@@ -141,11 +161,15 @@ class ScheduleDetail(Schedule):
 
 
 class Usage(TypedDict):
+    """How many slots are taken, of how many."""
+
     used: int
     limit: int
 
 
 class Slots(TypedDict):
+    """The use of each pool, and of each queue that has a cap."""
+
     tasks: Usage
     schedules: Usage
     queues: dict[str, Usage]
@@ -162,12 +186,16 @@ class Backlog(TypedDict):
 
 
 class NextTask(TypedDict):
+    """The first submitted task that is not due yet."""
+
     id: str
     name: str
     next: float
 
 
 class ScheduleCounts(TypedDict):
+    """A schedule is failing if its last execution failed."""
+
     total: int
     paused: int
     failing: int
@@ -183,6 +211,8 @@ class Histogram(TypedDict):
 
 
 class DaemonStatus(TypedDict):
+    """The answer to `status`."""
+
     version: str
     pid: int
     started: float
@@ -209,14 +239,20 @@ class DaemonStatus(TypedDict):
 
 
 class Reloaded(TypedDict):
+    """The answer to `reload`."""
+
     changes: str
     problems: list[str]
     needs_restart: list[str]
 
 
 class Stopping(TypedDict):
+    """The answer to `stop`."""
+
     socket: str
 
 
 class Restarting(Stopping):
+    """The answer to `restart`."""
+
     problems: list[str]

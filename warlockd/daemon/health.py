@@ -28,6 +28,8 @@ _SCHEDULES_PER_STEP = 250
 
 
 class _ScheduleSurvey(NamedTuple):
+    """What `status` shows of the schedules that one caller may see."""
+
     counts: replies.ScheduleCounts
     failing: list[Schedule]
     upcoming: list[Schedule]

@@ -19,9 +19,8 @@ def claim(config: Config, pidfile: str | None) -> Iterator[None]:
         umask = os.umask(0o022)  # Every user must be able to reach the socket, and none to replace it.
         try:
             os.makedirs(config.runtime_path, 0o700, exist_ok=True)
-            with contextlib.suppress(
-                OSError
-            ):  # This lock names its holder, but only the next works on a full disk.
+            # The first lock names its holder, but only the second works on a full disk.
+            with contextlib.suppress(OSError):
                 held.callback(PidLock(f"{config.runtime_path}/warlockd.lock", config.runtime_path).close)
             held.callback(os.close, lock_folder(config.runtime_path))
             os.makedirs(os.path.dirname(config.socket_path), 0o755, exist_ok=True)

@@ -166,8 +166,8 @@ class Ruling:
             due = self._time(self.record["due"])
             text = f"The last execution of schedule '{name}', due at {due}, was interrupted."
             messages.append((Level.NOTICE, text))
-        if verdict := self._verdict(name):
-            messages.append(verdict)
+        if message := self._ruling_message(name):
+            messages.append(message)
         return messages
 
     @property
@@ -203,7 +203,7 @@ class Ruling:
     def _follows_interruption(self) -> bool:
         return self.rule not in _IGNORE_STATUS and self.record["status"] in INTERRUPTED
 
-    def _verdict(self, name: str) -> Message | None:
+    def _ruling_message(self, name: str) -> Message | None:
         match self.rule:
             case Reason.NO_HISTORY:
                 due = self._time(self.due)

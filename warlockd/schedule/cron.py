@@ -120,7 +120,7 @@ def _date_patterns(days: Values, months: Values, weekdays: Values, either_day: b
 
 
 def _listed(values: Values, count: int) -> str:
-    # Explicit lists, because croniter reads some ranges in a way of its own.
+    # The fields are given as explicit lists, because croniter reads some ranges in a way of its own.
     if len(values) == count and values[-1] != LAST_DAY:
         return "*"
     return ",".join("L" if value == LAST_DAY else str(value) for value in values)

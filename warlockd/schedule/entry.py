@@ -29,6 +29,8 @@ def _scope(app: str) -> str:
 
 @dataclass(frozen=True)
 class CatchupPolicy:
+    """What one schedule wants done about an occurrence that it has missed."""
+
     wanted: bool = True
     max_age: float = 0
     buffer: float = 0
@@ -37,6 +39,8 @@ class CatchupPolicy:
 
 @dataclass(frozen=True)
 class Entry:
+    """One schedule, as its config file describes it."""
+
     when: When
     action: Action
     app: str = MAIN_APP

@@ -29,6 +29,8 @@ Values = tuple[int, ...]
 
 
 class Fields(NamedTuple):
+    """The values that a cron expression allows in each of its five fields."""
+
     minutes: Values
     hours: Values
     days: Values
@@ -43,6 +45,8 @@ class Fields(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class _Field:
+    """How one field of a cron expression is read."""
+
     name: str
     low: int
     high: int

@@ -8,6 +8,8 @@ _MAX_SPANS = 8
 
 
 class Progress:
+    """A schedule's next due time, and the recent ones that must not run again."""
+
     __slots__ = ("_spans", "_when", "next_due")
 
     def __init__(self, when: When, after: float, last: float | None = None) -> None:

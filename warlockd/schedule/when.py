@@ -65,6 +65,8 @@ class When(ABC):
 
 
 class _OnCron(When):
+    """A cron expression, or a macro that stands for one."""
+
     __slots__ = ("_cron",)
     recurs = True
 
@@ -113,6 +115,8 @@ class _Every(When):
 
 
 class _Once(When):
+    """A single moment."""
+
     __slots__ = ("_due",)
 
     def __init__(self, text: str, timezone: str, due: float) -> None:
@@ -130,6 +134,8 @@ class _Once(When):
 
 
 class _AtBoot(When):
+    """`@reboot`, which has no due time: it runs when the daemon starts."""
+
     __slots__ = ()
     at_boot = True
 

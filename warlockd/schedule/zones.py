@@ -78,7 +78,7 @@ def _locate(wall: datetime) -> Minute:
     by_old_offset, by_new_offset = int(wall.timestamp()), int(wall.replace(fold=1).timestamp())
     if by_old_offset <= by_new_offset:
         return Minute(tuple({by_old_offset, by_new_offset}), by_old_offset)
-    # It was skipped. The jump lies between the two readings, and zoneinfo does not say where.
+    # This local time was skipped. The jump lies between the two readings, and zoneinfo does not say where.
     around = range(by_new_offset, by_old_offset + 1)
     jump = bisect_left(around, True, key=lambda instant: datetime.fromtimestamp(instant, wall.tzinfo) > wall)
     return Minute((), around[jump])

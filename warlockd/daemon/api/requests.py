@@ -47,6 +47,8 @@ class Request(Struct, tag_field="op", tag=_op_name, kw_only=True, forbid_unknown
 
 
 class Submit(Request, kw_only=True):
+    """Stores one task, or a batch of them."""
+
     action: Any
     params: Raw = Raw(b"[]")
     batch: Raw = Raw(b"null")
@@ -70,96 +72,116 @@ class Submit(Request, kw_only=True):
 
 
 class AboutTask(Request, kw_only=True):
+    """A request about one task. `id` may be a unique prefix."""
+
     id: Name
 
 
 class Get(AboutTask):
-    pass
+    """Asks for a task, with its arguments."""
 
 
 class Wait(AboutTask, kw_only=True):
+    """Is answered once the task is over."""
+
     timeout: Seconds | None = None
 
 
 class Follow(AboutTask):
-    pass
+    """Streams a task's output until the task is over."""
 
 
 class Runs(AboutTask, kw_only=True):
+    """Asks for a page of a task's ended runs."""
+
     after: Count | None = None
 
 
 class Cancel(AboutTask):
-    pass
+    """Cancels a task, unless it is over."""
 
 
 class Retry(AboutTask):
-    pass
+    """Runs a finished task again."""
 
 
 class Selecting(Request, kw_only=True):
+    """A request about the tasks that match. `after` is the last page's cursor."""
+
     where: Selection = msgspec.field(default_factory=Selection)
     after: tuple[float, Serial, Serial] | None = None
 
 
 class Tasks(Selecting, kw_only=True):
+    """Asks for a page of tasks."""
+
     limit: PageSize = 50
 
 
 class CancelWhere(Selecting):
-    pass
+    """Cancels a page of tasks."""
 
 
 class AboutSchedule(Request, kw_only=True):
+    """A request about one schedule."""
+
     name: Name
 
 
 class Schedule(AboutSchedule):
-    pass
+    """Asks for all that `warlockd why` needs."""
 
 
 class RunNow(AboutSchedule, kw_only=True):
+    """Adds an execution of a schedule. A `new_id` makes a resend safe."""
+
     new_id: NewId | None = None
 
 
 class Pause(AboutSchedule):
-    pass
+    """Has a schedule skip its occurrences."""
 
 
 class Resume(AboutSchedule):
-    pass
+    """Ends a pause."""
 
 
 class Schedules(Request, kw_only=True):
+    """Asks for a page of schedules."""
+
     after: Count = 0
 
 
 class Subscribe(Request, kw_only=True):
+    """Streams the events whose names match."""
+
     pattern: Annotated[str, Meta(max_length=200)] = "*"
 
 
 class Forget(Request, kw_only=True):
+    """Ends the open request whose `ref` is `stream`."""
+
     stream: Ref
 
 
 class Ping(Request):
-    pass
+    """Asks which daemon is listening."""
 
 
 class Status(Request):
-    pass
+    """Asks how the daemon is doing."""
 
 
 class Reload(Request):
-    pass
+    """Has the daemon read its config again."""
 
 
 class Stop(Request):
-    pass
+    """Has the daemon stop, once its runs have ended."""
 
 
 class Restart(Request):
-    pass
+    """Has the daemon stop, and then start again in the same process."""
 
 
 AnyRequest = (

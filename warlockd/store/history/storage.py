@@ -28,7 +28,7 @@ class FileError(Exception):
 
 
 class TryLater(FileError):
-    """The trouble may pass by itself, as a full disk does."""
+    """The cause may pass by itself, as a full disk does."""
 
 
 class Locked(TryLater):
@@ -90,7 +90,7 @@ class Writer:
             if self.is_new:
                 db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
                 db.execute(_SCHEMA)
-            # Always a write, so that storing no changes proves that the file can be written.
+            # This always writes, so that storing no changes proves that the file can be written.
             db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
             rows = [(key, text, _checksum(key, text)) for key, text in changes.items() if text is not None]
             gone = [(key,) for key, text in changes.items() if text is None]
@@ -131,10 +131,10 @@ def _load(db: sqlite3.Connection, key: str | None = None) -> dict[str, str]:
         _require_format(db)
         if key is not None:
             rows = db.execute("SELECT * FROM history WHERE key = ?", [key]).fetchall()
-        elif (verdict := db.execute("PRAGMA integrity_check(1)").fetchall()[0][0]) == "ok":
+        elif (finding := db.execute("PRAGMA integrity_check(1)").fetchall()[0][0]) == "ok":
             rows = db.execute("SELECT * FROM history").fetchall()
         else:
-            raise Damaged(verdict.splitlines()[-1])
+            raise Damaged(finding.splitlines()[-1])
     # The B-tree's own check passes most flipped bytes.
     if any(checksum != _checksum(key, text) for key, text, checksum in rows):
         raise Damaged("a record does not match its checksum")

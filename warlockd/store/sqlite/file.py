@@ -55,7 +55,7 @@ class OpenFile:
         if size > self._size and (allocated := os.lseek(self._fds[0], 0, os.SEEK_END)) < size:
             with _ignoring_all_but_a_full_disk():
                 os.posix_fallocate(self._fds[0], allocated, size - allocated)
-            with contextlib.suppress(OSError):  # This spares the next commits the trouble.
+            with contextlib.suppress(OSError):  # The next commits then need not allocate.
                 os.posix_fallocate(self._fds[0], size, self._ahead)
         if written < _LARGE_COMMIT or self.owes_checkpoint:
             self.connection.execute("COMMIT")  # Unlike `commit()`, this is not parsed anew each time.
