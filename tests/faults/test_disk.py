@@ -66,8 +66,10 @@ def assert_refuses_and_keeps_time(daemon):
 
 
 def assert_recovers(daemon):
-    daemon.wait_for_log("The task store can be written again")
+    until(lambda: not daemon.client.status()["troubles"])
     assert daemon.run("jobs:add", 1, 2).result == 3
+    daemon.wait_for_log("ERROR .*[Rr]efusing submissions")
+    daemon.wait_for_log("The task store (can be written|has room for new tasks) again")
     assert "damaged" not in daemon.log
 
 

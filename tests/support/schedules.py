@@ -113,6 +113,15 @@ class Stage:
         self.daemon.wait_for_log(rf"^\S+ \S+ {level} +{pattern}$")
 
     def _is_quiet(self):
+        # A listing can fall between the end of one run and the start that follows it in the same turn.
+        before = len(witnessed(self.witness))
+        return (
+            self._has_only_held_runs()
+            and self._has_only_held_runs()
+            and len(witnessed(self.witness)) == before
+        )
+
+    def _has_only_held_runs(self):
         self.daemon.settle()
         running = self.tasks("running")
         started = {(run.id, run.attempt) for run in witnessed(self.witness)}

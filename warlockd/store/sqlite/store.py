@@ -46,6 +46,7 @@ class SqliteStore(TaskStore):
         self._report = report
         self._has_room_until = 0
         """Up to this value of `bytes_written`, new tasks leave the disk's reserve alone."""
+        self._is_refusing = False
         self._staging: list[batches.Staging] = []
 
     @property
@@ -213,12 +214,20 @@ class SqliteStore(TaskStore):
 
     def _spare_reserve(self, size: int) -> None:
         """Refuses new tasks that would take the reserve. A large one is on the disk twice for a while."""
-        if self.bytes_written + size > self._has_room_until:
-            free, reserve, _ = self.space()
-            if reserve and free - 2 * size < reserve:
-                path = self.database.path
-                raise Unavailable(f"the task store {path} has no room for new tasks. Check the disk")
-            self._has_room_until = self.bytes_written + min((free - reserve) // 2, reserve // 16)
+        if self.bytes_written + size <= self._has_room_until:
+            return
+        free, reserve, _ = self.space()
+        if reserve and free - 2 * size < reserve:
+            message = f"the task store {self.database.path} has no room for new tasks. Check the disk"
+            if not self._is_refusing:
+                self._report(Level.ERROR, f"Refusing submissions: {message}")
+            self._is_refusing, self._has_room_until = True, 0
+            raise Unavailable(message)
+        # Near the limit, small tasks fit where large ones do not, and that must not flood the log.
+        if self._is_refusing and free - 2 * size >= 2 * reserve:
+            self._is_refusing = False
+            self._report(Level.NOTICE, "The task store has room for new tasks again")
+        self._has_room_until = self.bytes_written + min((free - reserve) // 2, reserve // 16)
 
     def _discard_abandoned(self) -> bool:
         live = [staging.rows for staging in self._staging]
