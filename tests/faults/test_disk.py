@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import resource
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -66,7 +67,7 @@ def assert_refuses_and_keeps_time(daemon):
 
 
 def assert_recovers(daemon):
-    until(lambda: not daemon.client.status()["troubles"])
+    until(lambda: "task store" not in str(daemon.client.status()["troubles"]))
     assert daemon.run("jobs:add", 1, 2).result == 3
     daemon.wait_for_log("ERROR .*[Rr]efusing submissions")
     daemon.wait_for_log("The task store (can be written|has room for new tasks) again")
@@ -232,13 +233,44 @@ def test_a_run_that_fills_the_disk_through_the_log_can_be_cancelled(daemon, disk
                 daemon.run("jobs_growth:chatter", 0, 500_000)
             task_id = client.exec(Command(["yes", "y" * 200]))
             until(lambda: not os.statvfs(log).f_bfree and client.status() and not os.statvfs(log).f_bfree)
-            assert not says_all_is_well(daemon)
+            # The store gives up its history, so the disk has room again for moments.
+            until(lambda: not says_all_is_well(daemon))
             assert client.cancel_task(task_id)
             assert client.wait(task_id, PATIENCE).status == "cancelled"
-            assert not says_all_is_well(daemon)
+            assert shutil.disk_usage(log).free >= 2**20 or not says_all_is_well(daemon)
             os.truncate(log, 0)
             until(lambda: not client.status()["troubles"])
             assert daemon.run("jobs:add", 1, 2).result == 3
             assert client.get(task_id).status == "cancelled"
         finally:
             process.kill()
+
+
+def end_with_a_result_that_does_not_fit(daemon, disk):
+    """Pending tasks have taken the room. Returns the task's id, and theirs."""
+    client, go = daemon.start(program=disk.program, log={"level": "notice"}).client, daemon.folder / "go"
+    task_id = client.exec("jobs_growth:return_when_told", [str(go), 3_000_000])
+    pending = fill_with_tasks(lambda: client.exec_delay(3600, "jobs:echo", ["x" * 100_000]))
+    go.touch()
+    assert client.wait(task_id, PATIENCE).status == "complete"
+    daemon.wait_for_log("Keeping results in memory")
+    return task_id, pending
+
+
+@pytest.mark.root
+@LARGER_DISK
+def test_cancelling_makes_room_for_a_result_that_waits_in_memory(daemon, disk):
+    task_id, pending = end_with_a_result_that_does_not_fit(daemon, disk)
+    assert sorted(daemon.client.cancel_tasks()) == sorted(pending)
+    daemon.wait_for_log("The task store can be written again")
+    daemon.kill()
+    assert len(daemon.start(program=disk.program).client.get(task_id).result) == 3_000_000
+
+
+@pytest.mark.root
+@LARGER_DISK
+def test_a_stop_with_no_room_for_a_result_still_stores_that_the_task_completed(daemon, disk):
+    task_id, _ = end_with_a_result_that_does_not_fit(daemon, disk)
+    daemon.stop()
+    task = daemon.start(program=disk.program).client.get(task_id)
+    assert (task.status, task.result) == ("complete", None) and "no room" in task.error

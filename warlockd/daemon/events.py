@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 from warlockd.errors import InvalidTask
+from warlockd.steps import Steps
 from warlockd.store.records import Run, Task
 
 MAX_SUBSCRIPTIONS = 1024
@@ -62,6 +63,13 @@ class Events:
         for watcher in self.watchers(task_id):
             watcher.printed(text)
 
+    def publish_change(self, task: Task, run: Run | None) -> Steps[None]:
+        """In steps, since any number of requests may be waiting for one task."""
+        for watcher in self.watchers(task.id):
+            if watcher in self._watchers.get(task.id, ()):
+                watcher.changed(task, run)
+                yield
+
     def watch(self, task_id: str, watcher: Watcher) -> None:
         self._watchers.setdefault(task_id, {})[watcher] = None
 
@@ -69,6 +77,9 @@ class Events:
         del self._watchers[task_id][watcher]
         if not self._watchers[task_id]:
             del self._watchers[task_id]
+
+    def is_watched(self, task_id: str) -> bool:
+        return task_id in self._watchers
 
     def watchers(self, task_id: str) -> list[Watcher]:
         return list(self._watchers.get(task_id, ()))

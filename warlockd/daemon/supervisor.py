@@ -23,6 +23,7 @@ from warlockd.execution.output import Output
 from warlockd.execution.runs import LiveRun
 from warlockd.host.log import Log
 from warlockd.host.loop import Loop, Timer
+from warlockd.host.stepper import Stepper
 from warlockd.model import Level, Status
 from warlockd.store.records import Payload, Run, Task
 
@@ -146,8 +147,8 @@ class Supervisor(Observer):
             self.metrics.count_end(task.owner, run.status)
         else:
             run_log.say(Level.INFO, "cancelled", task.status)
-        for watcher in self._events.watchers(task.id):
-            watcher.changed(task, run)
+        if self._events.is_watched(task.id):
+            Stepper(self._loop, self._events.publish_change(task, run)).advance()
         self._publish(
             "task.finished" if ending.status else "task.retrying", task, ending.status or task.status, run
         )

@@ -115,12 +115,13 @@ class Slots:
         return lane.pool, self._by_lane[lane], self._last_turn.get(lane, 0), lane.owner
 
 
-def waiting_for(task: Task, slots: Slots, now: float) -> str:
+def waiting_for(task: Task, slots: Slots, now: float, *, is_crowded: bool = False) -> str:
     """Where a task goes when it becomes pending, and again when its time has come."""
     if task.start_at is not None and task.start_at > now:
         return TIME
-    # A backlog in a capped queue would otherwise have to be parked one task at a time.
-    if task.queue and slots.capacity(QUEUE_GATE + task.queue) is not None:
+    # A queue's backlog stays out of the line for slots, or closing its gate would mean parking each task.
+    # That goes for a crowded queue with no cap too, since a reload may give it one.
+    if task.queue and (is_crowded or slots.capacity(QUEUE_GATE + task.queue) is not None):
         return QUEUE_GATE + task.queue
     return SLOT
 

@@ -10,12 +10,12 @@ slots. So the cost of a start depends neither on how many tasks are parked, nor 
 """
 
 import math
-from collections import deque
+from collections import Counter, deque
 
 from msgspec.structs import replace
 
 from warlockd.engine import admission
-from warlockd.engine.admission import Slots
+from warlockd.engine.admission import QUEUE_GATE, Slots
 from warlockd.model import Status
 from warlockd.store.changes import Update
 from warlockd.store.interface import TaskStore
@@ -28,6 +28,9 @@ _MAX_RELEASED = 16
 _MAX_READ = 16
 _MAX_LANES_READ = 8
 _MAX_LANES_PROMOTED = 100
+_CROWD = 100
+"""How many tasks of one queue may be in line for a slot. Later ones wait at its gate."""
+_MAX_QUEUES_COUNTED = 10_000
 
 
 class Dispatcher:
@@ -42,6 +45,10 @@ class Dispatcher:
         """For each lane, a time that is no later than that of its first delayed task."""
         self._dirty: dict[str, None] = {}
         """The gates that may have both room and a parked task."""
+        self._released: dict[tuple[str, Lane], Task] = {}
+        """The task that was last released from each gate, while it is still in line for a slot."""
+        self._in_line: Counter[str] = Counter()
+        """Roughly how many tasks of each queue are in line for a slot."""
         self._is_parking = False
         """Whether the last choice parked tasks. More are then likely to follow, so it reads further ahead."""
         self._turns_behind = 0
@@ -73,23 +80,25 @@ class Dispatcher:
     def check_times(self) -> None:
         """For when the clock has been stepped."""
         self._wake = dict.fromkeys(self._store.lanes(TIME), -math.inf)
+        self._released.clear()  # Their times can no longer be compared with those of parked tasks.
 
-    def placed(self, task: Task, now: float) -> Task:
-        """The task with what it waits for filled in, ready to be stored."""
+    def placed(self, task: Task, now: float, count: int = 1) -> Task:
+        """The task with what it waits for filled in, ready to be stored. It may stand for a batch."""
         if task.status is not Status.PENDING:
             return task
-        return replace(task, waiting_for=admission.waiting_for(task, self._slots, now))
+        return replace(task, waiting_for=self._waiting_for(task, now, count))
 
-    def notice(self, task: Task, old: Task | None = None) -> None:
+    def notice(self, task: Task, old: Task | None = None, count: int = 1) -> None:
         """Must be told of each task that has been stored."""
         if old and old.waiting_for == SLOT:
-            self._mark_dirty(admission.gates_of(old))  # It may have been released on behalf of others.
+            self._leave_line(old)
         if task.status is not Status.RUNNING:
             self._mark_dirty(self._slots.update_gates(task))
         if task.waiting_for == TIME and task.start_at is not None:
             self._wake[task.lane] = min(task.start_at, self._wake.get(task.lane, math.inf))
         elif task.waiting_for == SLOT:
             self._ready.add(task.lane)
+            self._count_in_line(task, count)
         elif task.waiting_for:
             self.gates.add(task.waiting_for)
             self._mark_dirty([task.waiting_for])
@@ -109,7 +118,7 @@ class Dispatcher:
         lanes = sorted(due, key=lambda lane: (lane.pool, self._wake[lane]))[:_MAX_LANES_PROMOTED]
         for lane in lanes:
             for task in self._store.due(lane, now, max(2, _MAX_PROMOTED // len(lanes))):
-                self._move(task, admission.waiting_for(task, self._slots, now))
+                self._move(task, self._waiting_for(task, now))
             if (first := self._store.earliest(TIME, lane)) and first.start_at is not None:
                 self._wake[lane] = first.start_at
             else:
@@ -137,7 +146,7 @@ class Dispatcher:
     def hand_back(self, task: Task) -> None:
         """For a task that was chosen, and does not start after all."""
         self._slots.free(task)
-        self.notice(task)
+        self.notice(task, count=0)
 
     def _lanes_to_read(self) -> dict[Lane, int]:
         """The lanes that the next start may come from, and how many tasks to read from each."""
@@ -159,10 +168,35 @@ class Dispatcher:
             if self._slots.is_open(gate):
                 lanes = self._store.lanes(gate)
                 for lane in lanes:
+                    ahead = self._released.get((gate, lane))
                     for task in self._store.first(gate, lane, 1):
-                        self._move(task, SLOT)
+                        if not ahead or _place_in_line(task) < _place_in_line(ahead):
+                            self._released[gate, lane] = task
+                            self._move(task, SLOT)
                 if not lanes:
                     self.gates.discard(gate)
+
+    def _waiting_for(self, task: Task, now: float, count: int = 1) -> str:
+        is_crowded = bool(task.queue) and (
+            QUEUE_GATE + task.queue in self.gates or self._in_line[task.queue] + count > _CROWD
+        )
+        return admission.waiting_for(task, self._slots, now, is_crowded=is_crowded)
+
+    def _leave_line(self, task: Task) -> None:
+        self._count_in_line(task, -1)
+        gates = admission.gates_of(task)
+        for gate in gates:
+            if (released := self._released.get((gate, task.lane))) and released.id == task.id:
+                del self._released[gate, task.lane]
+        self._mark_dirty(gates)  # It may have been released on behalf of others.
+
+    def _count_in_line(self, task: Task, change: int) -> None:
+        if task.queue:
+            self._in_line[task.queue] += change
+            if self._in_line[task.queue] <= 0:
+                del self._in_line[task.queue]
+            elif len(self._in_line) > _MAX_QUEUES_COUNTED:
+                self._in_line.clear()  # A crowded queue soon shows itself again.
 
     def _move(self, task: Task, waiting_for: str) -> None:
         moved = replace(task, waiting_for=waiting_for)
@@ -180,3 +214,7 @@ class Dispatcher:
     def _may_start(self, lane: Lane) -> bool:
         # A task that was acknowledged must not start unrecorded, but schedules go on with a full disk.
         return lane.pool is Pool.SCHEDULES or not self._store.error
+
+
+def _place_in_line(task: Task) -> tuple[int, float]:
+    return -task.priority, task.start_at or 0

@@ -71,7 +71,7 @@ class Intake:
         while first in self._arriving:  # The client has sent it again, and the first try is not over yet.
             yield _RESEND_PAUSE
         self._check_quota(owner, len(batch.ids), size)
-        task = self._queue.dispatcher.placed(batch.task, self._now())
+        task = self._queue.dispatcher.placed(batch.task, self._now(), len(batch.ids))
         self._arriving[first] = Total(owner, task.status, task.app, len(batch.ids), size)
         try:
             yield from self._store.insert_batch(batch._replace(task=task))
@@ -80,7 +80,7 @@ class Intake:
         finally:
             del self._arriving[first]
             self._retention.review_soon()  # If the batch was cut short, its pieces must be deleted.
-        self._queue.dispatcher.notice(self._store.get(first) or task)
+        self._queue.dispatcher.notice(self._store.get(first) or task, count=len(batch.ids))
 
     def stored_before(self, task_id: str) -> Task | None:
         """The task with this id, for a request that may be a resend."""

@@ -31,6 +31,8 @@ from warlockd.store.records import Kind, Mark, Payload, Task, encode_action
 PAUSED = "it is paused"
 
 _LATE = 60
+_NEWEST = 100
+"""Where overlap is allowed, retries can pile up. The overlap rules need only the latest executions."""
 _LEVELS = {Reason.PAUSED: Level.INFO, Reason.CLOCK_SET_BACK: Level.INFO, Reason.NO_USER: Level.ERROR}
 
 
@@ -69,9 +71,9 @@ class Occurrences:
         except PermissionDenied:
             return None
 
-    def executions(self, schedule: Schedule) -> list[Task]:
+    def executions(self, schedule: Schedule, newest: int | None = None) -> list[Task]:
         """The unfinished ones, oldest first."""
-        return self._store.unfinished_in_series(schedule.key)
+        return self._store.unfinished_in_series(schedule.key, newest)
 
     def fire(self, schedule: Schedule, now: float) -> None:
         """Its next start has come. After a suspend or a step of the clock, only the latest overdue runs."""
@@ -102,7 +104,7 @@ class Occurrences:
             self._skip(schedule, run.missed, Reason.CATCHUP_OFF, "catch-up has been turned off")
 
     def run_now(self, schedule: Schedule, task_id: str) -> None:
-        entry, executions, now = schedule.entry, self.executions(schedule), self._now()
+        entry, executions, now = schedule.entry, self.executions(schedule, _NEWEST), self._now()
         if is_full(entry, executions):
             raise InvalidTask(
                 f"{entry.name} has the unfinished execution {executions[-1].id}, and its "
@@ -127,15 +129,17 @@ class Occurrences:
 
     def review(self, schedule: Schedule) -> None:
         """Takes up an edit. What has begun goes on as it was, and an occurrence that waits runs as edited."""
-        may_overlap = schedule.entry.overlap == "allow"
+        may_overlap, owner = schedule.entry.overlap == "allow", self.owner_of(schedule)
         for task in self.executions(schedule):
-            if task.is_waiting_occurrence and self.owner_of(schedule) is not None:
+            if task.is_waiting_occurrence and owner is not None:
                 new = self._draft(schedule, task.id, task.kind, task.due, task.start_at or task.due)
                 edited = replace(
                     new.task, submitted=task.submitted, changed=task.changed, occurrence=task.occurrence
                 )
                 self._queue.record(Update(task, edited, payload=new.payload))
-            elif task.status is Status.PENDING and self._check_owner(schedule, task):
+            elif task.status is Status.PENDING and task.owner != owner:
+                self._check_owner(schedule, task)
+            elif not task.runs and task.may_overlap != may_overlap:
                 self._queue.record(Update(task, replace(task, may_overlap=may_overlap)))
 
     def started(self, schedule: Schedule, task: Task, late: float) -> None:
@@ -168,7 +172,7 @@ class Occurrences:
         self._log.log(level, f"Schedule '{entry.name}' {predicate}", fields_for(entry.tag, entry.app))
 
     def _fall_due(self, schedule: Schedule, due: float, kind: Kind) -> None:
-        entry, now, executions = schedule.entry, self._now(), self.executions(schedule)
+        entry, now, executions = schedule.entry, self._now(), self.executions(schedule, _NEWEST)
         schedule.boot_run = None  # A regular occurrence overtakes a catch-up that is still to come.
         start_at = due + entry.offset if kind is Kind.OCCURRENCE else now
         # The rerun of an interrupted occurrence leaves the claim with the task that was interrupted.

@@ -23,7 +23,7 @@ from warlockd.host.log import Log
 from warlockd.model import Level, Status, format_duration
 from warlockd.schedule import catchup, record
 from warlockd.schedule.catchup import Ruling
-from warlockd.schedule.decision import Reason
+from warlockd.schedule.decision import Decision, Reason
 from warlockd.schedule.entry import Entry
 from warlockd.steps import Steps, finish, pieces
 from warlockd.store.changes import ForgetSchedule, Update
@@ -32,6 +32,7 @@ from warlockd.store.records import Payload, ScheduleState, Task
 
 _MAX_PER_TURN = 50
 _SCHEDULES_PER_STEP = 50
+_STOPPED = "it was still waiting to start when the daemon stopped"
 
 
 class Scheduler(Observer):
@@ -81,7 +82,7 @@ class Scheduler(Observer):
         config, entries, states = self._config(), finish(self._configured()), self._store.schedule_states()
         if not config.problems:
             self._store.record(*map(ForgetSchedule, states.keys() - entries.keys()))
-        unfinished = self._take_over_executions()
+        unfinished = self._take_over_executions(entries, states)
         now = self.started_at = self._clock.wall()
         for key, entry in entries.items():
             state = states.get(key) or ScheduleState(key)
@@ -128,7 +129,7 @@ class Scheduler(Observer):
                     changes["removed"].append(self.schedules[key].entry.name)
                     self._retire(self.schedules[key])
                     self._removed[key] = self.schedules.pop(key)
-                if key in self._removed and not self.occurrences.executions(self._removed[key]):
+                if key in self._removed and not self.occurrences.executions(self._removed[key], 1):
                     del self._removed[key]
             yield
         self.schedules = in_order
@@ -201,7 +202,9 @@ class Scheduler(Observer):
     def _find(self, key: str | None) -> Schedule | None:
         return self.schedules.get(key or "") or self._removed.get(key or "")
 
-    def _take_over_executions(self) -> dict[str, str]:
+    def _take_over_executions(
+        self, entries: dict[str, Entry], states: dict[str, ScheduleState]
+    ) -> dict[str, str]:
         """Returns the schedule's key for each task that goes on: retries, and what `run-now` promised.
 
         An occurrence that never started was simply missed. It gives up its due time, and is left to catch-up.
@@ -212,6 +215,10 @@ class Scheduler(Observer):
                 if task.is_waiting_occurrence:
                     missed = lifecycle.cancelled(task, self._clock.wall())
                     self._queue.record(Update(task, replace(missed, occurrence=None)))
+                    if key in entries and not entries[key].when.recurs:  # No rule of catch-up speaks of it.
+                        state = states.setdefault(key, ScheduleState(key))
+                        state.decision = Decision(missed.changed, task.due, "skip", Reason.STOPPED, _STOPPED)
+                        self._store.record(state)
                 else:
                     unfinished[task.id] = key
         return unfinished

@@ -22,6 +22,7 @@ class Reason(enum.StrEnum):
     PAUSED = "paused"
     OVERLAP = "overlap"
     CALLED_OFF = "called_off"
+    STOPPED = "stopped"
     CLOCK_SET_BACK = "clock_set_back"
     CATCHUP_OFF = "catchup_off"
     NO_USER = "no_user"

@@ -104,8 +104,8 @@ class TaskStore(ABC):
     def unfinished_with_tag(self, tag: str, owner: int) -> list[Task]: ...
 
     @abstractmethod
-    def unfinished_in_series(self, series: str) -> list[Task]:
-        """Oldest first."""
+    def unfinished_in_series(self, series: str, newest: int | None = None) -> list[Task]:
+        """Oldest first. It takes a moment for each, unless it is limited to the `newest` few."""
 
     @abstractmethod
     def has_occurrence(self, series: str, due: float) -> bool: ...
@@ -125,7 +125,7 @@ class TaskStore(ABC):
 
     @abstractmethod
     def earliest(self, waiting_for: str, lane: Lane) -> Task | None:
-        """The one with the earliest `start_at`. Of very many priorities, it looks at the highest."""
+        """The one with the earliest `start_at`, among the 50 highest and the 50 lowest priorities."""
 
     @abstractmethod
     def count(self, waiting_for: str, lane: Lane, most: int) -> int: ...

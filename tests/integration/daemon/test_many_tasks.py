@@ -4,6 +4,7 @@ from collections import Counter
 
 import pytest
 
+from tests.support.stores import Wire
 from tests.support.waiting import until
 
 QUIET = {"log": {"level": "notice"}}
@@ -61,3 +62,20 @@ def test_an_overwritten_task_is_logged_as_cancelled_before_its_successor_starts(
     new = running.run("jobs:nothing", tag="job", overwrite=True).id
     running.wait_for_log(f"{new}.* complete")
     assert running.log.index(f"({old}) cancelled") < running.log.index(f"({new}) started")
+
+
+def test_a_page_of_tasks_with_long_tags_is_short_and_none_is_missed(daemon):
+    client = daemon.start(**QUIET).client
+    ids = [client.exec_delay(3600, "jobs:nothing", tag=f"{number:065000}") for number in range(30)]
+    assert len(client.request("tasks", limit=200)["items"]) < 15
+    assert client.cancel_tasks() == ids[::-1]
+
+
+def test_every_one_of_many_waits_for_one_task_is_answered(daemon):
+    task_id = daemon.start(**QUIET).client.exec_delay(3600, "jobs:nothing")
+    with Wire(daemon) as wire:
+        for ref in range(5000):
+            wire.send(op="wait", id=task_id, ref=ref)
+        wire.send(op="cancel", id=task_id, ref="cancel")
+        answered = [wire.answer()["ref"] for _ in range(5001)]
+    assert set(answered) == {*range(5000), "cancel"}

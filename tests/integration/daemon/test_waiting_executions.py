@@ -99,3 +99,15 @@ def test_the_reason_for_a_skip_outlasts_the_daemon(stage, ending, catchup):
     for name, words in [("busy", "still running"), ("paused", "it was paused")]:
         assert stage.why(name)["decision"] == before[name]
         assert words in " ".join(stage.daemon.cli("why", name).stdout.split())
+
+
+@ENDINGS
+def test_why_knows_that_a_one_off_was_waiting_when_the_daemon_stopped(stage, ending):
+    stage.configure(HOG, schedule("once", at("12:02")), process={"schedule_limit": 1})
+    stage.start("12:00")
+    assert stage.go_to("12:01") == ["hog 12:01"]
+    assert stage.go_to("12:02") == []
+    getattr(stage.daemon, ending)()
+    stage.start("12:05")
+    assert stage.why("once")["decision"]["code"] == "stopped"
+    assert "still waiting to start" in " ".join(stage.daemon.cli("why", "once").stdout.split())

@@ -1,6 +1,8 @@
 """Jobs that leave much behind."""
 
+import os
 import sys
+import time
 
 
 def chatter(size, result=0):
@@ -12,3 +14,9 @@ def chatter(size, result=0):
 def chatter_and_fail(size):
     chatter(size)
     raise SystemExit(1)
+
+
+def return_when_told(path, size):
+    while not os.path.exists(path):
+        time.sleep(0.01)
+    return "r" * size

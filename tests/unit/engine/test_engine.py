@@ -10,8 +10,10 @@ from msgspec.structs import replace
 from tests.support.engine import MIDNIGHT, Bench
 from tests.support.stores import PAYLOAD, query
 from warlockd.engine import retention
+from warlockd.engine.backlog import survey
 from warlockd.engine.queue import Observer
 from warlockd.protocol import new_ids
+from warlockd.steps import finish
 from warlockd.store.changes import Batch
 from warlockd.store.records import TIME, Kind, Pool
 
@@ -199,3 +201,34 @@ def test_hundreds_of_users_whose_tasks_fall_due_together_take_turns(make):
     assert len(bench.starts) < 200
     bench.settle()
     assert bench.starts == firsts
+
+
+@pytest.mark.parametrize("how", ["batch", "singly", "delayed"])
+def test_capping_a_queue_that_has_a_backlog_holds_up_no_other_task(make, how):
+    bench = make(process={"limit": 1})
+    if how == "singly":
+        backlog = [(bench.submit(queue="bulk"), bench.settle())[0] for _ in range(2000)]
+    else:
+        backlog = bench.submit_many(2000, queue="bulk", delay=60 * (how == "delayed"))
+        bench.wait(60)
+    bench.settle()
+    bench.reconfigure(limit=2, queues={"bulk": 1})
+    other = bench.submit()
+    for _ in range(2):
+        bench.engine.advance()
+    assert bench.starts == [backlog[0], other]
+    for task_id in backlog[:300]:
+        bench.end_run(task_id)
+        bench.settle()
+    assert bench.starts[2:] == backlog[1:301]
+
+
+def test_the_backlogs_age_is_that_of_a_starved_task_below_many_priorities(make):
+    bench = make(process={"limit": 1})
+    bench.submit()
+    bench.submit(priority=-1)
+    since = bench.clock.now
+    bench.wait(60)
+    for priority in range(300):
+        bench.submit(priority=priority)
+    assert finish(survey(bench.store, bench.queue.dispatcher, None)).since == since

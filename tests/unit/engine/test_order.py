@@ -206,7 +206,9 @@ WEIGHTS = {
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_starts_agree_with_a_plain_sort(tmp_path, seed):
+def test_starts_agree_with_a_plain_sort(tmp_path, seed, monkeypatch):
+    if seed % 2:
+        monkeypatch.setattr("warlockd.engine.dispatcher._CROWD", 1)
     with contextlib.closing(Checked(tmp_path, seed)) as bench:
         for move in bench.dice.choices(list(WEIGHTS), list(WEIGHTS.values()), k=500):
             move(bench)

@@ -344,6 +344,7 @@ def test_tags_and_series_find_unfinished_tasks(store):
     end(store, insert(store, series="over", kind=Kind.MANUAL).id)
     assert sorted(ids(store.unfinished_with_tag("tag", 0))) == sorted([running.id, pending.id])
     assert store.unfinished_in_series("key") == [running, pending]
+    assert store.unfinished_in_series("key", newest=1) == [pending]
     assert store.scheduled_series() == ["key"]
 
 

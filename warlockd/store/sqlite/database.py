@@ -18,7 +18,8 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from warlockd.errors import Unavailable, WarlockdError
 from warlockd.model import Level
-from warlockd.store.changes import Change, Conflict
+from warlockd.store.changes import Change, Conflict, Update
+from warlockd.store.interface import Space
 from warlockd.store.sqlite import failures, file, migrations, salvage
 from warlockd.store.sqlite.failures import FAILURES, Vanished
 from warlockd.store.sqlite.moves import Moves
@@ -76,6 +77,13 @@ class Database:
             if tries == 2 and self.error and not self._damage:
                 self._close_connections()  # The disk cannot even be read, so the copy in memory takes over.
 
+    def read_committed(self, query: Callable[[Tables], T]) -> T:
+        """For a reader that can do without the write buffer, which may be slow to replay."""
+        try:
+            return query(self._current_tables(with_buffer=False))
+        except FAILURES:
+            return self.read(query)
+
     def record(self, changes: Sequence[Change]) -> None:
         for change in changes:
             self._buffer.add(change)
@@ -115,10 +123,17 @@ class Database:
         if not self.error or not self.file:
             return self.write(changes)
         self._roll_back()
-        result = self._commit(changes, 0, with_buffer=False)
-        if result:
-            self._retry_at = self._refuse_until = 0
-        return result
+        return self._commit(changes, 0, with_buffer=False)
+
+    def may_overtake(self, changes: Sequence[Change]) -> bool:
+        """Whether they only cancel tasks of which the buffer knows nothing. That is how a user frees room."""
+        ended = [each.task.id for each in changes if isinstance(each, Update) and each.task.status.is_over]
+        return len(ended) == len(changes) and self._buffer.leaves_alone(ended)
+
+    def space(self) -> Space:
+        """What the disk has refused counts as taken, once for the log and once for the file."""
+        space = self.read_committed(lambda _: self.file.space() if self.file else Space(0, 0))
+        return space._replace(free=max(0, space.free - 2 * self._buffer.size)) if self.error else space
 
     def flush(self) -> bool:
         if not self.error:
@@ -164,6 +179,12 @@ class Database:
         self._retry_at = self._refuse_until = 0
         with contextlib.suppress(Unavailable):
             self.flush()
+        if (error := self.error) and self._buffer.drop_large_parts():
+            self._roll_back()
+            self._report(Level.ERROR, f"The large results and outputs of the last runs are lost: {error}")
+            self._retry_at = self._refuse_until = 0
+            with contextlib.suppress(Unavailable):
+                self.flush()
         if self._buffer.changes:
             self._report(
                 Level.ERROR, f"The last results are lost, and will show as interrupted: {self.error}"
@@ -257,18 +278,9 @@ class Database:
                     connection.rollback()
 
     def _open(self) -> None:
-        if file.has_draft(self.path):  # A kill interrupted `_replace`.
-            file.install_draft(self.path)
-        if os.path.exists(self.path):
-            with contextlib.closing(file.open_to_read(self.path)) as connection:
-                file.check(self.path, connection)
-                if (version := migrations.version_of(connection)) < len(migrations.STEPS) and not self.error:
-                    self._is_upgrading = True
-                    self._on_upgrade(version)
-        else:
-            with file.draft(self.path) as connection:
-                migrations.migrate(connection)
-            file.install_draft(self.path)
+        if (version := file.find_or_make(self.path)) < len(migrations.STEPS) and not self.error:
+            self._is_upgrading = True
+            self._on_upgrade(version)
         open_file = file.OpenFile(self.path)
         self._close_connections()
         self.file, self._is_upgrading = open_file, False
@@ -306,20 +318,15 @@ class Database:
         return Unavailable(message)
 
     def _replace(self) -> None:
-        # The new file is whole before the old one moves, so a full disk or a kill loses nothing more.
-        with file.draft(self.path) as target, self._source() as source:
-            if not (isinstance(self._damage, Vanished) and salvage.copy_pages(source, target)):
-                # An upgrade copies every task anyway, and nobody is being served yet.
-                salvage.copy_rows(source, target, all_finished=self._is_upgrading)
-            count = salvage.count_unfinished(target)
-        # The old file moves before it is closed. Otherwise SQLite would write the log into it.
-        aside = file.install_draft(self.path)
-        moved = f" Moved it to {aside}." if aside else ""
-        self._report(
-            Level.ERROR,
-            f"The task store is damaged ({self._damage}).{moved} Starting a new one, "
-            f"with the {count} unfinished tasks that could still be read.",
-        )
+        with self._source() as source:
+            # An upgrade copies every task anyway, and nobody is being served yet.
+            outcome = salvage.replace_file(
+                self.path,
+                source,
+                is_whole=isinstance(self._damage, Vanished),
+                all_finished=self._is_upgrading,
+            )
+        self._report(Level.ERROR, f"The task store is damaged ({self._damage}). {outcome}")
         self._close_connections()
         self._damage, self._is_in_doubt = None, False
 

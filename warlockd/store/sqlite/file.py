@@ -167,7 +167,7 @@ def open_to_read(path: str) -> sqlite3.Connection:
     return connect(f"file:{escaped}?mode=ro&{options}", uri=True)
 
 
-def check(path: str, connection: sqlite3.Connection) -> None:
+def _check(path: str, connection: sqlite3.Connection) -> None:
     """Raises Damage or SQLite's error if it is no task store, and WarlockdError if we cannot read it."""
     with open(path, "rb") as file:
         header = file.read(_JOURNAL_MODE_AT + 2)
@@ -214,9 +214,18 @@ def draft(path: str) -> Iterator[sqlite3.Connection]:
         raise
 
 
-def has_draft(path: str) -> bool:
-    """Whether a finished draft is waiting to be installed."""
-    return os.path.exists(f"{path}.ready")
+def find_or_make(path: str) -> int:
+    """Returns the format version of the store at that path, which is new if there was none."""
+    if os.path.exists(f"{path}.ready"):  # A kill has interrupted the replacement of a damaged file.
+        install_draft(path)
+    if not os.path.exists(path):
+        with draft(path) as connection:
+            migrations.migrate(connection)
+        install_draft(path)
+        return len(migrations.STEPS)
+    with contextlib.closing(open_to_read(path)) as connection:
+        _check(path, connection)
+        return migrations.version_of(connection)
 
 
 def install_draft(path: str) -> str | None:

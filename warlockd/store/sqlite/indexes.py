@@ -68,11 +68,17 @@ def scan(
 
 
 def heads(
-    connection: sqlite3.Connection, hidden: Sequence[range], index: Index, prefix: Key, width: int
+    connection: sqlite3.Connection,
+    hidden: Sequence[range],
+    index: Index,
+    prefix: Key,
+    width: int,
+    *,
+    descending: bool = False,
 ) -> Iterator[Key]:
     """Like `scan`, but only the first of the keys that agree in the `width` columns after the prefix."""
     after: Key = ()
-    while key := next(scan(connection, hidden, index, prefix, after), None):
+    while key := next(scan(connection, hidden, index, prefix, after, descending=descending), None):
         yield key
         after = key[:width]
 

@@ -7,7 +7,7 @@ has a row for each such range, and any selection is a merge of some of them.
 import heapq
 import math
 from collections.abc import Iterator
-from itertools import islice, takewhile
+from itertools import takewhile
 
 import msgspec
 
@@ -17,6 +17,9 @@ from warlockd.store.sqlite import indexes
 from warlockd.store.sqlite.failures import Damage
 from warlockd.store.sqlite.indexes import Key
 from warlockd.store.sqlite.tables import Tables
+
+_TAG_BYTES_PER_PAGE = 2**19
+"""A tag is the only part of a task that can be long, and each change of the task writes it twice."""
 
 
 def totals(tables: Tables, owner: int | None) -> list[Total]:
@@ -51,25 +54,30 @@ def page(
     moves = tables.moves
     until = math.inf if selection.until is None else math.nextafter(selection.until, math.inf)
     position: Key = after[:2] if after else (until,)
-    rows: dict[int, None] = {}
+    rows: dict[int, Task | None] = {}
     last_tick, listed = moves.resume(after[2] if after else moves.tick)
 
     def finish(place: Key | None, tick: int) -> tuple[list[Task], Cursor | None]:
         cursor = (place[0], place[1], moves.bookmark(tick, listed)) if place else None
-        return [task for task in map(tables.task_at, rows) if task and selection.matches(task)], cursor
+        return [task for task in rows.values() if task and selection.matches(task)], cursor
 
     for tick, (seq, old, new) in moves.since(last_tick):
         if (new, seq) < position <= (old, seq):
             listed.add(seq)
         elif (old, seq) < position <= (new, seq):
             if seq not in listed:
-                rows[seq] = None
+                rows[seq] = tables.task_at(seq)
             if len(rows) == count:
                 return finish(position, tick)
 
     since = -math.inf if selection.since is None else selection.since
-    wanted = count - len(rows)
-    coming = takewhile(lambda key: key[0] >= since, places(tables, selection, position, descending=True))
-    keys = list(islice((key for key in coming if key[1] not in listed), wanted + 1))
-    rows.update(dict.fromkeys(seq for _, seq in keys[:wanted]))
-    return finish(keys[wanted - 1] if len(keys) > wanted else None, moves.tick)
+    size = 0
+    for key in takewhile(lambda key: key[0] >= since, places(tables, selection, position, descending=True)):
+        if key[1] in listed:
+            continue
+        if len(rows) == count or size > _TAG_BYTES_PER_PAGE:
+            return finish(position, moves.tick)
+        position = key
+        task = rows[key[1]] = tables.task_at(key[1])
+        size += len(task.tag or "") if task else 0
+    return finish(None, moves.tick)

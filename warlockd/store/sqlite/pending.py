@@ -11,7 +11,7 @@ from warlockd.store.sqlite.failures import Damage
 from warlockd.store.sqlite.indexes import WAITING, Key
 from warlockd.store.sqlite.tables import Tables
 
-_MAX_PRIORITIES = 20
+_MAX_PRIORITIES = 50
 
 
 def gates(tables: Tables) -> list[str]:
@@ -39,7 +39,14 @@ def earliest(tables: Tables, waiting_for: str, lane: Lane) -> Task | None:
     if waiting_for == TIME:
         key = min(keys, key=lambda key: key[1] + tables.clocks.offset(key[0]), default=None)
     else:
-        key = min(islice(keys, _MAX_PRIORITIES), key=lambda key: key[1], default=None)
+        firsts = list(islice(keys, _MAX_PRIORITIES))
+        if len(firsts) == _MAX_PRIORITIES:  # The lowest priorities are those that starve.
+            lasts = indexes.heads(
+                tables.connection, tables.staged, WAITING, (waiting_for, *lane), 1, descending=True
+            )
+            for rank, *_ in islice(lasts, _MAX_PRIORITIES):
+                firsts += [(rank, *key) for key in islice(_scan(tables, (waiting_for, *lane, rank), 1), 1)]
+        key = min(firsts, key=lambda key: key[1], default=None)
     return _load(tables, waiting_for, lane, key) if key else None
 
 

@@ -9,7 +9,7 @@ import msgspec
 
 from warlockd.model import Status
 from warlockd.store.records import Kind, Task
-from warlockd.store.sqlite import migrations, runs
+from warlockd.store.sqlite import file, migrations, runs
 from warlockd.store.sqlite.checksums import unseal
 from warlockd.store.sqlite.failures import Damage
 from warlockd.store.sqlite.moves import Moves
@@ -23,7 +23,20 @@ _LAST_ROW = 2**40
 _UNREADABLE = (sqlite3.Error, UnicodeDecodeError, MemoryError)
 
 
-def copy_pages(source: sqlite3.Connection, target: sqlite3.Connection) -> bool:
+def replace_file(path: str, source: sqlite3.Connection, *, is_whole: bool, all_finished: bool) -> str:
+    """Puts a new store at `path`, with what `source` still has. Returns what the log should say of it."""
+    # The new file is whole before the old one moves, so a full disk or a kill loses nothing more.
+    with file.draft(path) as target:
+        if not (is_whole and _copy_pages(source, target)):
+            copy_rows(source, target, all_finished=all_finished)
+        query = "SELECT total(tasks) FROM totals WHERE status IN ('pending', 'running')"
+        count = int(target.execute(query).fetchone()[0])
+    # The old file moves before it is closed. Otherwise SQLite would write the log into it.
+    moved = f"Moved it to {aside}. " if (aside := file.install_draft(path)) else ""
+    return f"{moved}Starting a new one, with the {count} unfinished tasks that could still be read."
+
+
+def _copy_pages(source: sqlite3.Connection, target: sqlite3.Connection) -> bool:
     """Copies all of a store that has only lost its name, quickly. Returns whether that worked."""
     try:
         source.backup(target)
@@ -58,11 +71,6 @@ def copy_rows(source: sqlite3.Connection, target: sqlite3.Connection, *, all_fin
         target.execute("BEGIN")
         _repair(target)
         _recount(target, _read(source, "SELECT max(latest + 0) FROM totals"))
-
-
-def count_unfinished(target: sqlite3.Connection) -> int:
-    query = "SELECT total(tasks) FROM totals WHERE status IN ('pending', 'running')"
-    return int(target.execute(query).fetchone()[0])
 
 
 def _guess_version(source: sqlite3.Connection) -> int:

@@ -30,6 +30,7 @@ from warlockd.store.sqlite.write_buffer import weight_of
 
 _UNFINISHED = "status IN ('pending', 'running')"
 _PUBLISHED = "NOT EXISTS (SELECT 1 FROM staged WHERE seq BETWEEN first AND last)"
+_MAX_IDS_SEARCHED = 10_000
 _SECONDS_PER_PIECE = 0.005
 _decode_state = msgspec.json.Decoder(ScheduleState).decode
 
@@ -65,7 +66,10 @@ class SqliteStore(TaskStore):
         size = sum(map(weight_of, changes))
         if Insert in map(type, changes):
             self._spare_reserve(size)
-        self.database.write(write, size)
+        if self.error and self.database.may_overtake(changes):
+            self.database.free_room(write)
+        else:
+            self.database.write(write, size)
         self.bytes_written += size
 
     def record(self, *changes: Change) -> None:
@@ -111,9 +115,10 @@ class SqliteStore(TaskStore):
         return found[2] if found else None
 
     def starting_with(self, prefix: str, owner: int | None) -> list[Task]:
-        clauses = (
-            f"WHERE id >= ?1 AND id < ?1 || 'g' AND (?2 IS NULL OR +owner = ?2) AND {_PUBLISHED} LIMIT 5"
-        )
+        # The ids of a batch share a prefix, and the search must not read through one that it may not see.
+        near = f"SELECT seq FROM tasks WHERE id >= ?1 AND id < ?1 || 'g' LIMIT {_MAX_IDS_SEARCHED}"
+        visible = f"(?2 IS NULL OR owner = ?2) AND {_PUBLISHED}"
+        clauses = f"JOIN ({near}) USING (seq) WHERE {visible} LIMIT 5"
         return self._read(Tables.select, clauses, prefix, owner)
 
     def payload(self, task: Task) -> Payload | None:
@@ -135,9 +140,11 @@ class SqliteStore(TaskStore):
         clauses = f"INDEXED BY by_tag WHERE tag = ? AND owner = ? AND {_UNFINISHED}"
         return self._read(Tables.select, clauses, tag, owner)
 
-    def unfinished_in_series(self, series: str) -> list[Task]:
-        clauses = f"INDEXED BY live_series WHERE series = ? AND {_UNFINISHED} ORDER BY +seq"
-        return self._read(Tables.select, clauses, series)
+    def unfinished_in_series(self, series: str, newest: int | None = None) -> list[Task]:
+        clauses = (
+            f"INDEXED BY live_series WHERE series = ? AND {_UNFINISHED} ORDER BY pool DESC, seq DESC LIMIT ?"
+        )
+        return self._read(Tables.select, clauses, series, newest or -1)[::-1]
 
     def has_occurrence(self, series: str, due: float) -> bool:
         return bool(self._rows("SELECT 1 FROM tasks WHERE series = ? AND occurrence = ?", series, due))
@@ -192,13 +199,13 @@ class SqliteStore(TaskStore):
 
     def space(self) -> Space:
         self.database.check_presence()
-        return self._read(lambda _: self.database.file.space() if self.database.file else Space(0, 0))
+        return self.database.space()
 
     def history_sizes(self) -> dict[int, int]:
-        return self._read(trimming.history_sizes)
+        return self.database.read_committed(trimming.history_sizes)
 
     def oldest_end(self) -> float | None:
-        return self._read(trimming.oldest_end)
+        return self.database.read_committed(trimming.oldest_end)
 
     def drop_earlier_runs(self, owner: int, size: float) -> bool:
         return self.database.free_room(lambda tables: trimming.drop_earlier_runs(tables, owner, size))
@@ -231,7 +238,7 @@ class SqliteStore(TaskStore):
 
     def _discard_abandoned(self) -> bool:
         live = [staging.rows for staging in self._staging]
-        for rows in self._read(lambda tables: tables.staged):
+        for rows in self.database.read_committed(lambda tables: tables.staged):
             if rows not in live:
                 return self.database.free_room(partial(batches.discard_piece, rows=rows))
         return False
@@ -247,7 +254,7 @@ class SqliteStore(TaskStore):
             return True
 
         database = self.database
-        count = self._read(lambda _: database.file.pages_to_release() if database.file else 0)
+        count = database.read_committed(lambda _: database.file.pages_to_release() if database.file else 0)
         return count > 0 and database.free_room(write)
 
     def _rows(self, query: str, *parameters: object) -> list[Row]:

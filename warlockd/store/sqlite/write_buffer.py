@@ -3,11 +3,13 @@
 from msgspec.structs import replace
 
 from warlockd.store.changes import Change, Insert, Update
-from warlockd.store.records import Kind, ScheduleState
+from warlockd.store.records import Kind, Run, ScheduleState
 
 MAX_BUFFERED = 32 * 2**20
 
 _CHANGE_WEIGHT = 1000
+_LARGE_RUN = 2**14
+_DROPPED = "the result and the output of this run were lost, since the disk had no room for them"
 
 
 class WriteBuffer:
@@ -29,6 +31,20 @@ class WriteBuffer:
 
     def clear(self) -> None:
         self.changes, self.size, self._limit = [], 0, MAX_BUFFERED
+
+    def leaves_alone(self, task_ids: list[str]) -> bool:
+        changed = {change.task.id for change in self.changes if isinstance(change, Insert | Update)}
+        return changed.isdisjoint(task_ids)
+
+    def drop_large_parts(self) -> bool:
+        """As a last resort, keeps only how each run ended. Returns whether anything was dropped."""
+        has_dropped = False
+        for place, change in enumerate(self.changes):
+            if isinstance(change, Update) and (run := change.run) and _size_of_run(run) > _LARGE_RUN:
+                error = "\n".join(filter(None, [(run.error or "")[-1000:], _DROPPED]))
+                self.changes[place] = change._replace(run=replace(run, error=error, output="", result=None))
+                has_dropped = True
+        return has_dropped
 
     def shrink(self) -> int:
         """Forgets tasks that the disk never had, and returns how many. Nobody was promised those.
@@ -70,5 +86,9 @@ def weight_of(change: Change) -> int:
             weight += len(payload.params) + len(payload.kwargs)
             weight += len(payload.action.get("pickle") or payload.action.get("stdin", ""))
         if run := change.run:
-            weight += len(run.error or "") + len(run.output) + len(run.result or b"")
+            weight += _size_of_run(run)
     return weight
+
+
+def _size_of_run(run: Run) -> int:
+    return len(run.error or "") + len(run.output) + len(run.result or b"")
