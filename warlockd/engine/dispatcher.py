@@ -169,7 +169,8 @@ class Dispatcher:
                 lanes = self._store.lanes(gate)
                 for lane in lanes:
                     ahead = self._released.get((gate, lane))
-                    for task in self._store.first(gate, lane, 1):
+                    # A gate with no cap will not close on them, so it releases several at once.
+                    for task in self._store.first(gate, lane, 1 if self._slots.capacity(gate) else _MAX_READ):
                         if not ahead or _place_in_line(task) < _place_in_line(ahead):
                             self._released[gate, lane] = task
                             self._move(task, SLOT)
@@ -184,11 +185,11 @@ class Dispatcher:
 
     def _leave_line(self, task: Task) -> None:
         self._count_in_line(task, -1)
-        gates = admission.gates_of(task)
-        for gate in gates:
-            if (released := self._released.get((gate, task.lane))) and released.id == task.id:
-                del self._released[gate, task.lane]
-        self._mark_dirty(gates)  # It may have been released on behalf of others.
+        for gate in admission.gates_of(task):
+            # The tasks that are parked there need another in the line, unless one is still ahead of them.
+            if self._released.get((gate, task.lane), task).id == task.id:
+                self._released.pop((gate, task.lane), None)
+                self._mark_dirty([gate])
 
     def _count_in_line(self, task: Task, change: int) -> None:
         if task.queue:

@@ -4,7 +4,9 @@ import contextlib
 import os
 import signal
 import socket
+import sqlite3
 import time
+from pathlib import Path
 
 import pytest
 
@@ -155,4 +157,14 @@ def test_a_stalled_systemd_stalls_nothing_and_still_hears_ready(manager, daemon)
     daemon.start()
     task = daemon.client.wait(daemon.client.exec(Command("true")), timeout=PATIENCE)
     assert task.status == "complete"
+    manager.wait_for("READY")
+
+
+def test_systemd_is_asked_to_wait_while_the_task_store_is_upgraded(manager, daemon):
+    daemon.runtime.mkdir()
+    with contextlib.closing(sqlite3.connect(daemon.runtime / "tasks.db")) as connection:
+        connection.executescript((Path(__file__).parents[2] / "data" / "tasks-v1.sql").read_text())
+    daemon.start()
+    first = manager.receive()
+    assert "READY" not in first and int(first["EXTEND_TIMEOUT_USEC"]) > 600e6
     manager.wait_for("READY")

@@ -46,7 +46,7 @@ def scan(
 
     It begins past every key whose rest starts with `after`. `fetch` is how many the caller is likely to want.
     """
-    types = [_TYPES.get(column, int) for column in index.columns[len(prefix) :]]
+    types = _types(index, len(prefix))
     while True:
         query = _query(index, len(prefix), len(after), descending)
         keys = connection.execute(query, (*prefix, *after, fetch)).fetchall()
@@ -81,6 +81,11 @@ def heads(
     while key := next(scan(connection, hidden, index, prefix, after, descending=descending), None):
         yield key
         after = key[:width]
+
+
+@lru_cache
+def _types(index: Index, fixed: int) -> list[type]:
+    return [_TYPES.get(column, int) for column in index.columns[fixed:]]
 
 
 @lru_cache
