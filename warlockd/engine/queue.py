@@ -26,6 +26,8 @@ _ROUNDS_PER_TURN = 8
 _PAYLOAD_BYTES_PER_TURN = 4 * 2**20
 _SMALLEST_STEP_WHILE_STOPPED = 1.0
 _DAMAGED = Payload({})
+_RUNNING = Selection(status=(Status.RUNNING,))
+_PAGE = 1000
 
 
 class Running(NamedTuple):
@@ -241,7 +243,10 @@ class Queue:
         for series in self._store.scheduled_series():
             for task in self._store.unfinished_in_series(series):
                 self.dispatcher.notice(task)
-        running, _ = self._store.page(Selection(status=(Status.RUNNING,)), 2**30, None)
+        running, cursor = self._store.page(_RUNNING, _PAGE, None)
+        while cursor:
+            more, cursor = self._store.page(_RUNNING, _PAGE, cursor)
+            running += more
         interrupted = []
         for task in running:
             if task.id not in self.running:

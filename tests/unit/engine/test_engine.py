@@ -232,3 +232,12 @@ def test_the_backlogs_age_is_that_of_a_starved_task_below_many_priorities(make):
     for priority in range(300):
         bench.submit(priority=priority)
     assert finish(survey(bench.store, bench.queue.dispatcher, None)).since == since
+
+
+def test_every_run_that_was_cut_off_is_interrupted_however_long_the_tags(make):
+    bench = make(process={"limit": 20})
+    ids = [bench.submit(tag=f"{number:065000}") for number in range(20)]
+    bench.settle()
+    assert bench.starts == ids
+    bench.reopen()
+    assert {bench.queue.get(task_id).status for task_id in ids} == {"interrupted"}
