@@ -40,10 +40,10 @@ class Intake:
 
     def submit(self, task: Task, payload: Payload, overwrite: bool, prepare: Prepare) -> str:
         """Returns the task's id, or that of an identical interval."""
-        if task.series and (twin := self._live_twin(task)):
+        if twin := self._live_twin(task):
             return twin.id
         queue, now = self._queue, self._now()
-        holder = self._tag_holder(task, overwrite) if task.tag else None
+        holder = self._tag_holder(task, overwrite)
         replaced = [Update(holder, lifecycle.cancelled(holder, now))] if holder else []
         self._check_quota(task.owner, 1 - len(replaced), size_of(task, payload))
         try:

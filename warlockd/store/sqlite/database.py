@@ -176,15 +176,11 @@ class Database:
 
     def close(self) -> None:
         self.check_presence()
-        self._retry_at = self._refuse_until = 0
-        with contextlib.suppress(Unavailable):
-            self.flush()
+        self._flush_at_once()
         if (error := self.error) and self._buffer.drop_large_parts():
             self._roll_back()
             self._report(Level.ERROR, f"The large results and outputs of the last runs are lost: {error}")
-            self._retry_at = self._refuse_until = 0
-            with contextlib.suppress(Unavailable):
-                self.flush()
+            self._flush_at_once()
         if self._buffer.changes:
             self._report(
                 Level.ERROR, f"The last results are lost, and will show as interrupted: {self.error}"
@@ -192,6 +188,11 @@ class Database:
         elif self._damage:
             self._report(Level.ERROR, f"The tasks in the store are lost: {self.error}")
         self._close_connections()
+
+    def _flush_at_once(self) -> None:
+        self._retry_at = self._refuse_until = 0
+        with contextlib.suppress(Unavailable):
+            self.flush()
 
     def _write_buffer(self) -> None:
         if self.error or self._buffer.changes:
