@@ -82,6 +82,11 @@ class Job(Struct, gc=False):
     kwargs: Raw
     verify: bool = True
     """Whether the runner must first check that its fork server's code is not stale."""
+    params_types: Raw = Raw(b"null")
+    kwargs_types: Raw = Raw(b"null")
+    stdin: str | None = None
+    """What a command reads as its standard input."""
+    leave_running: bool = False
 
 
 class RunSpec(NamedTuple):
@@ -93,3 +98,8 @@ class RunSpec(NamedTuple):
     """Seconds, counted from `Executor.start`. 0 is no timeout."""
     timeout_setting: str
     """Where the timeout was set, for the error message."""
+    grace: float = 0
+    """How many seconds before the timeout the run gets SIGTERM. 0 is never."""
+    success_codes: tuple[int, ...] = (0,)
+    leave_running: bool = False
+    """Whether the processes that the run started outlive it."""
