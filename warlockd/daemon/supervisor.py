@@ -81,6 +81,7 @@ class Supervisor(Observer):
         config: Callable[[], Config],
         loop: Loop,
         log: Log,
+        read_environment: Callable[[str], bytes | None] = lambda _: None,
     ) -> None:
         self.metrics = Metrics()
         self._queue = queue
@@ -90,6 +91,7 @@ class Supervisor(Observer):
         self._config = config
         self._loop = loop
         self._log = log
+        self._read_environment = read_environment
         self._runs: dict[str, Supervised] = {}
         self._unlaunched: list[Supervised] = []
 
@@ -105,8 +107,11 @@ class Supervisor(Observer):
             self._announce_start(supervised)
 
     @contextlib.contextmanager
-    def prepare(self, task: Task, payload: Payload) -> Iterator[None]:
-        """For a task that starts as it is submitted. Its runner gets ready while the block stores it."""
+    def prepare(self, task: Task, payload: Payload, environment: bytes | None = None) -> Iterator[None]:
+        """For a task that starts as it is submitted. Its runner gets ready while the block stores it.
+
+        `environment` is the one that the task inherits, which the store may not have yet.
+        """
         supervised = Supervised(task, payload, self._loop, self._log, self._events, self._on_end)
         self._execute(supervised, is_held=True)
         try:

@@ -22,6 +22,8 @@ class Outcome(Struct, gc=False):
     result: bytes | None = None
     """The return value, as JSON."""
     output: str = ""
+    result_types: bytes | None = None
+    """The types within the return value, as JSON, unless it is all plain."""
 
 
 def describe_exit(code: int) -> str:

@@ -20,6 +20,7 @@ from . import environment, orphans, shutdown, staleness
 from .context import _text
 from .libc import memory_file
 from .runner import Runner
+from .termination import Cancelled
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ def main(script: str) -> None:
         setup = json.load(file)
     os.set_inheritable(_CHANNEL, False)
     orphans.adopt_orphans()
+    sys.warlockd_cancelled = Cancelled  # type: ignore[attr-defined]
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     try:
         _prepare(script, setup)
