@@ -19,8 +19,11 @@ from warlockd.store.records import Payload, Pool, Task, Total, size_of
 MAX_UNFINISHED = 1_000_000
 MAX_UNFINISHED_SIZE = 2**30
 
-Prepare = Callable[[Task, Payload], AbstractContextManager[None]]
-"""Gets a process ready for a task, and lets it begin as the block ends, unless that raises."""
+Prepare = Callable[[Task, Payload, bytes | None], AbstractContextManager[None]]
+"""Gets a process ready for a task, and lets it begin as the block ends, unless that raises.
+
+The third argument is the environment that the task inherits, which the store does not have yet.
+"""
 
 _RESEND_PAUSE = 0.02
 
@@ -38,7 +41,14 @@ class Intake:
         self._allowances: dict[int, float] = {}
         """The bytes that a user who is far from the limits may add before being counted again."""
 
-    def submit(self, task: Task, payload: Payload, overwrite: bool, prepare: Prepare) -> str:
+    def submit(
+        self,
+        task: Task,
+        payload: Payload,
+        overwrite: bool,
+        prepare: Prepare,
+        environment: bytes | None = None,
+    ) -> str:
         """Returns the task's id, or that of an identical interval."""
         if twin := self._live_twin(task):
             return twin.id
@@ -52,7 +62,7 @@ class Intake:
                 return task.id
             # It starts before the sync: a kill keeps the commit, and a power cut comes before the answer.
             task = lifecycle.begun(task, now)
-            with prepare(task, payload):
+            with prepare(task, payload, environment):
                 self._store.commit(*replaced, Insert(task, payload, lifecycle.current_run(task)))
         except (Conflict, Unavailable) as error:
             raise self._refusal(error) from None

@@ -65,8 +65,17 @@ class Submitter(Struct, frozen=True):
     """Allowed groups that the submitting process had without the user database listing them."""
 
 
+class Inherited(Struct, frozen=True):
+    """What a task in its caller's own context takes from the process that submitted it."""
+
+    environment: str | None
+    """The digest under which the store keeps the variables. None starts from a clean environment."""
+    umask: int
+    no_new_privs: bool
+
+
 class Payload(Struct, omit_defaults=True):
-    """What a task does. It never changes once the task has run. None leaves a setting to the app."""
+    """What a task does. Only `inherited` changes once the task has run. None leaves a setting to the app."""
 
     action: dict[str, Any]
     params: Raw = Raw(b"[]")
@@ -80,6 +89,17 @@ class Payload(Struct, omit_defaults=True):
     submitter: Submitter | None = None
     inherits_user: bool = False
     """Whether its schedule names no user, and so runs as whoever the app does."""
+    params_types: Raw = Raw(b"null")
+    """The types of those values in `params` that JSON lacks. Only the client and the runner read them."""
+    kwargs_types: Raw = Raw(b"null")
+    inherited: Inherited | None = None
+    grace: float | None = None
+    retry_timeouts: bool = False
+    preload: tuple[str, ...] = ()
+    """Modules that its fork server imports, beside those of its app."""
+    stdin: str | None = None
+    success_codes: tuple[int, ...] = (0,)
+    leave_running: bool = False
 
 
 def encode_action(action: Action) -> dict[str, Any]:
@@ -134,6 +154,10 @@ class Task(Struct, array_like=True, gc=False):
     """The due time that it holds in its series. No two tasks hold the same."""
     may_overlap: bool = False
     """Whether it may start beside an earlier execution of its schedule."""
+    project: str = ""
+    """The `app.path` of its app when it was stored. Empty if none was set."""
+    main_project: str = ""
+    """For a task of a drop-in, the main file's `app.path` at that time."""
 
     @property
     def qualified_tag(self) -> str | None:
@@ -183,6 +207,8 @@ class Run(Struct, array_like=True, gc=False):
     output: str = ""
     result: bytes | None = None
     """JSON."""
+    result_types: bytes | None = None
+    """JSON, or None if the result is plain."""
 
 
 class Mark(Struct, array_like=True, gc=False):
