@@ -50,6 +50,8 @@ class Outcome(TypedDict):
     output: str
     cpu: float | None
     memory: int | None
+    result_types: NotRequired[object]
+    result_unavailable: NotRequired[bool]
 
 
 class Task(Outcome):
@@ -72,6 +74,7 @@ class Task(Outcome):
     period: float | None
     submitted: float
     next_run: float | None
+    waiting_for: str | None
 
 
 class TaskDetail(Task):

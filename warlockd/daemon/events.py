@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
+from msgspec import Raw
+
 from warlockd.errors import InvalidTask
 from warlockd.steps import Steps
 from warlockd.store.records import Run, Task
@@ -19,6 +21,8 @@ class Event(NamedTuple):
     data: object
     task_id: str | None
     owner: int
+    types: Raw | None = None
+    """The types of `data`, if it is not all plain JSON."""
 
 
 class Watcher(Protocol):

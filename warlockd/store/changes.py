@@ -14,6 +14,8 @@ class Insert(NamedTuple):
     task: Task
     payload: Payload
     run: Run | None = None
+    environment: bytes | None = None
+    """The JSON of the environment that the payload names. It may be left out if another task has it."""
 
 
 class Update(NamedTuple):
@@ -27,6 +29,8 @@ class Update(NamedTuple):
     run: Run | None = None
     payload: Payload | None = None
     """Replaces the payload of a task that has never run, and restores a task that damage has taken."""
+    environment: bytes | None = None
+    """As in an `Insert`."""
 
 
 class ForgetSchedule(NamedTuple):
@@ -52,6 +56,10 @@ class Batch(NamedTuple):
     payload: Payload
     ids: Sequence[str]
     params: Sequence[Raw]
+    params_types: Sequence[Raw] = ()
+    """Empty if all the params are plain."""
+    environment: bytes | None = None
+    """As in an `Insert`."""
 
 
 class Conflict(Exception):

@@ -97,6 +97,10 @@ class TaskStore(ABC):
         """None if it has been damaged."""
 
     @abstractmethod
+    def environment(self, digest: str) -> bytes | None:
+        """The JSON of an environment that a stored payload names. None if it has been damaged."""
+
+    @abstractmethod
     def runs(self, task: Task, count: int, before: int | None = None, *, brief: bool = False) -> list[Run]:
         """Its ended runs, newest first. A brief one has the end of its error, and no output or result."""
 

@@ -46,6 +46,25 @@ class Request(Struct, tag_field="op", tag=_op_name, kw_only=True, forbid_unknown
     ref: Ref = None
 
 
+class Inheritance(Struct, forbid_unknown_fields=True):
+    """What a run in the caller's own context takes over from the calling process."""
+
+    umask: Annotated[int, Meta(ge=0, le=0o777)]
+    no_new_privs: bool = False
+    environment: Raw = Raw(b"null")
+    """Most submissions repeat one that is known, so it is only parsed when it is new."""
+
+
+class Source(Struct, frozen=True):
+    """Where the caller has a function's code. The daemon compares these paths, and never opens them."""
+
+    file: Name
+    folder: Name
+    """The entry of `sys.path` that holds the file."""
+    root: tuple[int, int]
+    """The device and inode of the caller's `/`."""
+
+
 class Submit(Request, kw_only=True):
     """Stores one task, or a batch of them."""
 
@@ -69,6 +88,15 @@ class Submit(Request, kw_only=True):
     app: Name | None = None
     context: Context | None = None
     env: dict[str, str] = {}
+    params_types: Raw = Raw(b"null")
+    kwargs_types: Raw = Raw(b"null")
+    batch_types: Raw = Raw(b"null")
+    inherited: Inheritance | None = None
+    source: Source | None = None
+    grace: Seconds | None = None
+    retry_timeouts: bool = False
+    name: Annotated[str, Meta(min_length=1, max_length=65536)] | None = None
+    preload: Annotated[tuple[Annotated[str, Meta(max_length=1000)], ...], Meta(max_length=100)] = ()
 
 
 class AboutTask(Request, kw_only=True):
@@ -81,13 +109,19 @@ class Get(AboutTask):
     """Asks for a task, with its arguments."""
 
 
-class Wait(AboutTask, kw_only=True):
+class Awaiting(AboutTask, kw_only=True):
+    """A request that stays open until its task is over. `run` is the task whose run is asking, if any."""
+
+    run: Name | None = None
+
+
+class Wait(Awaiting, kw_only=True):
     """Is answered once the task is over."""
 
     timeout: Seconds | None = None
 
 
-class Follow(AboutTask):
+class Follow(Awaiting):
     """Streams a task's output until the task is over."""
 
 

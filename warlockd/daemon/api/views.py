@@ -12,8 +12,8 @@ from warlockd.schedule.decision import Decision
 from warlockd.store.records import Kind, Mark, Run, Task
 
 
-def task_view(task: Task, run: Run | None, user: str) -> replies.Task:
-    """`run` is the last that has ended."""
+def task_view(task: Task, run: Run | None, user: str, waiting_for: str | None = None) -> replies.Task:
+    """`run` is the last that has ended. `waiting_for` is what holds the task up, in words."""
     if task.status is Status.RUNNING or (run and run.execution != task.execution and not task.period):
         run = None
     between_executions = task.kind is Kind.INTERVAL and not task.attempts
@@ -39,6 +39,7 @@ def task_view(task: Task, run: Run | None, user: str) -> replies.Task:
         "period": task.period,
         "submitted": task.submitted,
         "next_run": task.start_at,
+        "waiting_for": waiting_for,
     }
 
 

@@ -124,6 +124,9 @@ class SqliteStore(TaskStore):
     def payload(self, task: Task) -> Payload | None:
         return self._read(Tables.payload, task.id)
 
+    def environment(self, digest: str) -> bytes | None:
+        return None
+
     def runs(self, task: Task, count: int, before: int | None = None, *, brief: bool = False) -> list[Run]:
         def read(tables: Tables) -> tuple[list[Run], bool]:
             if not (found := tables.find(task.id)):

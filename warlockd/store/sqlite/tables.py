@@ -135,7 +135,7 @@ class Tables:
             runs.save(self.connection, seq, task, change.run)
 
     def _update(self, change: Update) -> None:
-        old, task, run, payload = change
+        old, task, run, payload, _ = change
         found = self.find(task.id)
         if not found and payload:
             self._insert(Insert(task, payload, run))
