@@ -74,6 +74,32 @@ Action = str | Command
 """What to run: a callable's name, in the spelling that its author used, or a program."""
 
 
+def public_name(action: Action) -> str:
+    """An action's name where others can read it, as in the log: `pkg.mod:func`, or `pg_dump-3fa91c07`.
+
+    A command's arguments may hold secrets, so it goes by its program and a digest of the whole.
+    """
+    return _command_name(str(action)) if isinstance(action, Command) else action
+
+
+@lru_cache(256)
+def _command_name(line: str) -> str:
+    import hashlib
+
+    digest = hashlib.blake2s(line.encode(errors="surrogatepass"), digest_size=4).hexdigest()
+    return f"{program_of(line)}-{digest}"
+
+
+def program_of(line: str) -> str:
+    """The program that a shell line starts with, past its variables and a `cd`. It is never an argument."""
+    word = r"""(?:[^\s'"\\`;&|<>(){}]|\\.|'[^']*'|"(?:[^"\\`(]|\\.)*")"""
+    lead = rf"\w+={word}*+\s+|cd\s+{word}++\s*(?:&&|;)\s*|(?:env|exec|nice|nohup)\s+(?!-)"
+    found = re.match(rf"[\s({{]*(?:{lead})*+({word}++)", line)
+    name = found[1].replace("'", "").replace('"', "") if found else "="
+    name = "" if "=" in name else name.rpartition("/")[2]
+    return name[:40] if re.fullmatch(r"\w[\w.+-]*", name) else "sh"
+
+
 def parse_action(value: object) -> Action:
     """An action from its JSON form: a name, `[class, method]` or `{"command": ...}`."""
     match value:

@@ -15,6 +15,7 @@ _FIXED_AT_START = {
 _OF_THE_DAEMON = {
     "timezone": "timezone",
     "log_level": "log.level",
+    "run_log_limit": "log.run_limit",
     "allow_users": "socket.allow_users",
     "allow_groups": "socket.allow_groups",
     "limit": "process.limit",
@@ -33,14 +34,17 @@ _OF_AN_APP = {
     "user": "app.user",
     "env": "app.env",
     "env_file": "app.env_file",
+    "umask": "app.umask",
     "bootstrap": "app.bootstrap",
     "preload": "app.preload",
     "timeout": "process.timeout",
+    "grace": "process.grace",
     "rlimits": "process.rlimits",
     "nice": "process.nice",
     "retry.retries": "task.retries",
     "retry.delay": "task.retry",
     "retry.backoff": "task.backoff",
+    "retry.max_delay": "task.max_retry_delay",
     "error_handler": "task.error_handler",
 }
 

@@ -14,7 +14,8 @@ from msgspec.structs import replace
 
 from warlockd.config.reader import Reader, SomeTable, Values, keys_of, nearest, overlay, show
 from warlockd.config.resolved import Problem
-from warlockd.config.settings import EMPTY, Application, Schedule, Setting, Settings, declared
+from warlockd.config.schedule_settings import Schedule
+from warlockd.config.settings import EMPTY, Application, Setting, Settings, declared
 from warlockd.config.syntax import parse_document
 from warlockd.model import MAIN_APP, Command, printable
 from warlockd.schedule.entry import CatchupPolicy, Entry
@@ -250,7 +251,12 @@ class _DocumentReader(Reader):
             tag=schedule.tag,
             params=schedule.args,
             timeout=schedule.timeout,
+            grace=schedule.grace,
             retries=schedule.retries,
+            retry_timeouts=schedule.retry_timeouts,
+            stdin=schedule.stdin,
+            success_codes=schedule.success_codes,
+            leave_running=schedule.leave_running,
             user=schedule.user,
             rlimits=schedule.rlimits or EMPTY,
             queue=schedule.queue,

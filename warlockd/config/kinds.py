@@ -13,6 +13,10 @@ from warlockd.schedule.zones import check_timezone
 
 Schema = Mapping[str, object]
 
+ANY_EXIT_CODE = tuple(range(256))
+_UMASKS_IN_DECIMAL = {22, 26, 27, 37, 66, 77, 117, 137, 177, 277, 377}
+"""The usual umasks as people say them. Taken as numbers, they would be other and stranger masks."""
+
 
 class Kind(NamedTuple):
     """A kind of single value, such as a duration or a path."""
@@ -78,6 +82,27 @@ def _factor(value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float) or not 1 <= value <= 1000:
         raise ValueError("write a number from 1 to 1,000, without quotes")
     return float(value)
+
+
+def _umask(value: object) -> int:
+    if isinstance(value, str) and (match := re.fullmatch(r"(?:0o)?0*([0-7]{1,3})", value.strip().lower())):
+        return int(match[1], 8)
+    if isinstance(value, bool) or not isinstance(value, int) or not 0 <= value <= 0o777:
+        raise ValueError('not a umask: write three octal digits in quotes, such as "027"')
+    if value in _UMASKS_IN_DECIMAL:
+        raise ValueError(
+            f'this number is {value:03o} in octal: write "{value:03}" or "{value:03o}", in quotes'
+        )
+    return value
+
+
+def _exit_codes(value: object) -> tuple[int, ...]:
+    if isinstance(value, str) and value.strip().lower() == "any":
+        return ANY_EXIT_CODE
+    codes: list[Any] = value if isinstance(value, list) else [value]
+    if not codes or not all(type(code) is int and code in ANY_EXIT_CODE for code in codes):
+        raise ValueError('write a list of exit codes from 0 to 255, such as [0, 1], or "any"')
+    return tuple(sorted(set(codes)))
 
 
 def _names(value: object) -> tuple[str, ...]:
@@ -153,6 +178,7 @@ def _table(values: Schema) -> Schema:
 _TEXT = {"type": "string", "minLength": 1}
 _WORDS = {"anyOf": [_TEXT, {"type": "array", "items": {"type": "string"}}]}
 _QUANTITY = {"anyOf": [{"type": "number", "minimum": 0}, {"type": "string", "pattern": r"^\s*[0-9.]"}]}
+_EXIT_CODE = {"type": "integer", "minimum": 0, "maximum": 255}
 _CALLABLES = [_TEXT, {"type": "array", "items": _TEXT, "minItems": 2, "maxItems": 2}]
 _PROGRAM = {
     "type": "object",
@@ -168,6 +194,14 @@ COUNT = whole(0)
 SLOTS = whole(1)
 FACTOR = Kind("number", _factor, {"type": "number", "minimum": 1, "maximum": 1000})
 DURATION = Kind("duration", model.parse_duration, _QUANTITY)
+SIZE = Kind("size", model.parse_size, _QUANTITY)
+UMASK = Kind("octal digits", _umask, {"type": ["string", "integer"]})
+INPUT = Kind("text", _string, {"type": "string"}, secret=True)
+EXIT_CODES = Kind(
+    "list of numbers",
+    _exit_codes,
+    {"anyOf": [{"type": "array", "items": _EXIT_CODE, "minItems": 1}, _EXIT_CODE, {"const": "any"}]},
+)
 NAMES = Kind("list of names", _names, _WORDS)
 MODULES = Kind("list of modules", _modules, _WORDS)
 TIMEZONE = Kind("time zone", lambda value: check_timezone(_text(value)), _TEXT)

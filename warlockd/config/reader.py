@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from warlockd.config.kinds import MapKind
-from warlockd.config.settings import Schedule, Setting, Settings, Table, declared
+from warlockd.config.schedule_settings import Schedule
+from warlockd.config.settings import Setting, Settings, Table, declared
 from warlockd.config.syntax import REPEATED
 from warlockd.model import printable
 

@@ -8,7 +8,8 @@ from typing import Any
 
 from msgspec.structs import fields
 
-from warlockd.config.settings import Schedule, Setting, Settings, Table, declared
+from warlockd.config.schedule_settings import Schedule
+from warlockd.config.settings import Setting, Settings, Table, declared
 
 _INTRODUCTION = """\
 # Settings

@@ -33,6 +33,7 @@ class RetryPolicy:
     retries: int
     delay: float
     backoff: float
+    max_delay: float = 86400
 
 
 @dataclass(frozen=True)
@@ -49,9 +50,12 @@ class App:
     """None means the daemon's own user."""
     env: Mapping[str, str]
     env_file: str | None
+    umask: int | None
+    """None means the daemon's own."""
     bootstrap: Action | None
     preload: tuple[str, ...]
     timeout: float
+    grace: float
     rlimits: Mapping[str, int]
     nice: int
     retry: RetryPolicy
@@ -60,6 +64,11 @@ class App:
     schedules: tuple[Entry, ...]
     origins: tuple[str, ...] = field(default=(), compare=False)
     """Where each schedule's action is written, such as `schedule[2].action`."""
+
+    @property
+    def project(self) -> str:
+        """Whose tasks and history these are: `app.path` as written, or nothing if it is not set."""
+        return self.path if self.path_is_set else ""
 
 
 @dataclass(frozen=True)
@@ -72,6 +81,8 @@ class Config:
     timezone: str
     log_level: Level
     log_file: str | None
+    run_log_limit: int
+    """The most bytes of one run's output that are logged. 0 is no limit."""
     socket_path: str
     allow_users: tuple[str, ...]
     allow_groups: tuple[str, ...]

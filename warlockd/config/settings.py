@@ -1,4 +1,7 @@
-"""Every setting, declared once. The loader, the JSON Schemas and the reference page all read this."""
+"""Every setting, declared once. The loader, the JSON Schemas and the reference page all read this.
+
+A schedule's own settings are in `schedule_settings.py`.
+"""
 
 from collections.abc import Mapping
 from functools import cache
@@ -7,8 +10,7 @@ from typing import Annotated, Any, NamedTuple, get_args, get_type_hints
 import msgspec
 
 from warlockd.config import kinds
-from warlockd.model import Action, Command, Level
-from warlockd.schedule.entry import Overlap
+from warlockd.model import Action, Level
 
 EMPTY: dict[str, Any] = {}
 
@@ -51,6 +53,15 @@ class Log(Table, frozen=True):
             main_only=True,
         ),
     ] = None
+    run_limit: Annotated[
+        int,
+        Setting(
+            kinds.SIZE,
+            "The most output of one run that is logged. One line says where it stopped. 0 is no limit.",
+            default='`"8M"`',
+            main_only=True,
+        ),
+    ] = 8 * 2**20
 
 
 class Socket(Table, frozen=True):
@@ -119,6 +130,10 @@ class Application(Table, frozen=True):
             "A file of `KEY=value` lines, read for each run as the app's user. A missing file fails the run.",
         ),
     ] = None
+    umask: Annotated[
+        int | None,
+        Setting(kinds.UMASK, 'The umask of runs, such as `"027"`.', default="the daemon's"),
+    ] = None
     bootstrap: Annotated[
         Action | None, Setting(kinds.CALLABLE, "Called with no arguments in each run, before the task.")
     ] = None
@@ -152,7 +167,12 @@ class Process(Table, frozen=True):
         ),
     ] = None
     schedule_limit: Annotated[
-        int, Setting(kinds.SLOTS, "The most schedules and error handlers that run at once.", main_only=True)
+        int,
+        Setting(
+            kinds.SLOTS,
+            "The most executions of schedules that run at once. One schedule holds at most half.",
+            main_only=True,
+        ),
     ] = 32
     queues: Annotated[
         Mapping[str, int],
@@ -166,6 +186,9 @@ class Process(Table, frozen=True):
             "0 is no limit.",
         ),
     ] = 3600
+    grace: Annotated[
+        float, Setting(kinds.DURATION, "How long before its timeout a run gets SIGTERM. 0 sends none.")
+    ] = 0
     exit_wait: Annotated[
         float | None,
         Setting(
@@ -218,10 +241,14 @@ class Task(Table, frozen=True):
     """What follows a failure, and how long tasks are remembered."""
 
     retries: Annotated[
-        int, Setting(kinds.COUNT, "How often a failed run is tried again. A timeout is never retried.")
+        int,
+        Setting(kinds.COUNT, "How often a failed run is tried again. A timeout needs `retry_timeouts` too."),
     ] = 0
     retry: Annotated[float, Setting(kinds.DURATION, "The delay before the first retry.")] = 10
     backoff: Annotated[float, Setting(kinds.FACTOR, "Each further delay is this many times the last.")] = 2
+    max_retry_delay: Annotated[
+        float, Setting(kinds.DURATION, "The delay at which the backoff stops growing.", default='`"1d"`')
+    ] = 86400
     error_handler: Annotated[
         Action | None,
         Setting(
@@ -234,7 +261,7 @@ class Task(Table, frozen=True):
         float,
         Setting(
             kinds.DURATION,
-            "The time from the daemon's start to `@reboot` schedules and the first catch-up.",
+            "The time from the daemon's start to `@reboot` and `@boot` schedules and the first catch-up.",
             main_only=True,
         ),
     ] = 5
@@ -258,80 +285,3 @@ class Settings(Table, frozen=True):
     app: Application = Application()
     process: Process = Process()
     task: Task = Task()
-
-
-class Schedule(Table, frozen=True):
-    """One schedule. It needs `when`, and either `action` or `command`."""
-
-    when: Annotated[
-        str | float,
-        Setting(
-            kinds.WHEN,
-            "Five cron fields, a macro such as `@daily`, `@every 30s`, `@reboot`, a Unix timestamp, "
-            "or an ISO 8601 time with an offset.",
-        ),
-    ]
-    action: Annotated[Action | None, Setting(kinds.ACTION, "The callable to run.")] = None
-    command: Annotated[
-        Command | None,
-        Setting(kinds.COMMAND, "A line for `/bin/sh -c`, or a list of a program and its arguments."),
-    ] = None
-    args: Annotated[
-        tuple[object, ...], Setting(kinds.ARGUMENT, "Given to `action` as its one argument, even if a list.")
-    ] = ()
-    tag: Annotated[
-        str | None,
-        Setting(kinds.TEXT, "Its name in the log, the history and the command line. Unique within a file."),
-    ] = None
-    overwrite: Annotated[
-        bool,
-        Setting(kinds.FLAG, "Replaces an earlier schedule with this tag. Without it, the earlier one stays."),
-    ] = False
-    timezone: Annotated[
-        str | None, Setting(kinds.TIMEZONE, "The zone that `when` is read in.", default="the file's")
-    ] = None
-    jitter: Annotated[
-        float,
-        Setting(kinds.DURATION, "Starts each run later by an offset of up to this long, always the same."),
-    ] = 0
-    overlap: Annotated[
-        Overlap,
-        Setting(
-            kinds.choice({word: word for word in get_args(Overlap)}),
-            "What becomes of an occurrence while the last still runs: it is dropped, waits, or starts.",
-        ),
-    ] = "skip"
-    timeout: Annotated[
-        float | None,
-        Setting(kinds.DURATION, "How long a run may take. 0 is no limit.", default="`process.timeout`"),
-    ] = None
-    retries: Annotated[
-        int | None, Setting(kinds.COUNT, "How often a failed run is tried again.", default="`task.retries`")
-    ] = None
-    user: Annotated[str | None, Setting(kinds.TEXT, "The user that its runs have.", default="`app.user`")] = (
-        None
-    )
-    env: Annotated[Mapping[str, str], Setting(kinds.VARIABLES, "Variables on top of `app.env`.")] = EMPTY
-    rlimits: Annotated[Mapping[str, int], Setting(kinds.RLIMITS, "Limits on top of `process.rlimits`.")] = (
-        EMPTY
-    )
-    queue: Annotated[str | None, Setting(kinds.QUEUE, "A queue that `process.queues` may cap.")] = None
-    catchup: Annotated[
-        bool | None,
-        Setting(kinds.FLAG, "`false` opts it out of catch-up.", default="`task.catchup.enabled`"),
-    ] = None
-    catchup_max_age: Annotated[
-        float | None,
-        Setting(kinds.DURATION, "Its own catch-up window.", default="`task.catchup.max_age`"),
-    ] = None
-    catchup_buffer: Annotated[
-        float | None, Setting(kinds.DURATION, "Its own catch-up buffer.", default="`task.catchup.buffer`")
-    ] = None
-    catchup_rerun_interrupted: Annotated[
-        bool | None,
-        Setting(
-            kinds.FLAG,
-            "Whether an interrupted execution runs again.",
-            default="`task.catchup.rerun_interrupted`",
-        ),
-    ] = None

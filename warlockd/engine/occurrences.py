@@ -257,5 +257,10 @@ class Occurrences:
             retries=entry.retries,
             rlimits=dict(entry.rlimits),
             inherits_user=entry.user is None,
+            grace=entry.grace,
+            retry_timeouts=entry.retry_timeouts,
+            stdin=entry.stdin,
+            success_codes=entry.success_codes,
+            leave_running=entry.leave_running,
         )
         return Insert(task, payload)

@@ -57,6 +57,11 @@ class Entry:
     jitter: float = 0
     overlap: Overlap = "skip"
     catchup: CatchupPolicy = CatchupPolicy()
+    grace: float | None = None
+    retry_timeouts: bool = False
+    stdin: str | None = None
+    success_codes: tuple[int, ...] = (0,)
+    leave_running: bool = False
 
     @property
     def name(self) -> str:

@@ -9,7 +9,8 @@ import pytest
 from warlockd.config.appfile import write_app_file
 from warlockd.config.crontab import command_line, parse_crontab
 from warlockd.config.document import Context, read_document
-from warlockd.config.settings import Schedule, Setting, Settings, declared
+from warlockd.config.schedule_settings import Schedule
+from warlockd.config.settings import Setting, Settings, declared
 
 VALUES = [
     *(

@@ -20,7 +20,7 @@ def test_an_apps_schema_leaves_out_the_daemons_own_settings():
         schema(is_main=is_main)["definitions"]["environment"]["properties"] for is_main in (True, False)
     )
     assert main.keys() - app.keys() == {"log", "socket"}
-    assert set(app["process"]["properties"]) == {"timeout", "rlimits", "nice"}
+    assert set(app["process"]["properties"]) == {"timeout", "grace", "rlimits", "nice"}
 
 
 @pytest.mark.parametrize("page", ["docs/configuration.md", "docs/how-to/editors.md"])
