@@ -11,9 +11,11 @@ if TYPE_CHECKING:
     from warlockd.client.blocking import Client as Client
     from warlockd.client.results import Event as Event
     from warlockd.client.results import Task as Task
+    from warlockd.errors import Cancelled as Cancelled
     from warlockd.errors import DuplicateTag as DuplicateTag
     from warlockd.errors import InvalidTask as InvalidTask
     from warlockd.errors import PermissionDenied as PermissionDenied
+    from warlockd.errors import ResultUnavailable as ResultUnavailable
     from warlockd.errors import Unavailable as Unavailable
     from warlockd.errors import UnknownTask as UnknownTask
     from warlockd.errors import WarlockdError as WarlockdError
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "AsyncClient": "client.asynchronous",
+    "Cancelled": "errors",
     "Client": "client.blocking",
     "Command": "model",
     "Cron": "schedule.cron",
@@ -33,6 +36,7 @@ _HOMES = {
     "History": "store.history",
     "InvalidTask": "errors",
     "PermissionDenied": "errors",
+    "ResultUnavailable": "errors",
     "Status": "model",
     "Task": "client.results",
     "Unavailable": "errors",

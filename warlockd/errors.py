@@ -1,5 +1,7 @@
 """Everything that warlockd raises. Each message names the cause and the cure."""
 
+import sys
+
 
 class WarlockdError(Exception):
     """The root of warlockd's exceptions."""
@@ -29,9 +31,21 @@ class DuplicateTag(WarlockdError):
     """The unfinished task `task_id` holds the tag already."""
 
 
+class ResultUnavailable(WarlockdError):
+    """The task `task_id` completed, but what it returned could not be kept."""
+
+
 class ConfigError(WarlockdError):
     """A config file cannot be used."""
 
 
 class WaitTimeout(WarlockdError, TimeoutError):
     """The task was not over in time. It goes on."""
+
+
+class Cancelled(BaseException):
+    """Raised in a run's main thread by SIGTERM, so that `finally` and `with` do their work."""
+
+
+# The runner may come from another copy of this package than the app's, and its class is the one raised.
+globals()["Cancelled"] = getattr(sys, "warlockd_cancelled", Cancelled)

@@ -15,6 +15,28 @@ PIECE = 2**16
 """How many bytes of JSON text can be scanned or decoded in a few milliseconds, whatever they hold."""
 DEPTH_CHANGES = bytes(1 if byte in b"[{" else 255 if byte in b"]}" else 0 for byte in range(256))
 """A table for `bytes.translate`, from each character to the change in depth as a signed byte."""
+NOT_INHERITED = frozenset(
+    [
+        # systemd sets these for one unit.
+        *("NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC", "INVOCATION_ID", "JOURNAL_STREAM", "FDSTORE"),
+        *("LISTEN_PID", "LISTEN_PIDFDID", "LISTEN_FDS", "LISTEN_FDNAMES", "PIDFILE", "SYSTEMD_EXEC_PID"),
+        *("MAINPID", "MAINPIDFDID", "MANAGERPID", "MANAGERPIDFDID", "LOG_NAMESPACE", "CREDENTIALS_DIRECTORY"),
+        *(
+            "RUNTIME_DIRECTORY",
+            "STATE_DIRECTORY",
+            "CACHE_DIRECTORY",
+            "LOGS_DIRECTORY",
+            "CONFIGURATION_DIRECTORY",
+        ),
+        *("MEMORY_PRESSURE_WATCH", "MEMORY_PRESSURE_WRITE", "DEBUG_INVOCATION"),
+        *("TRIGGER_UNIT", "TRIGGER_PATH", "TRIGGER_TIMER_REALTIME_USEC", "TRIGGER_TIMER_MONOTONIC_USEC"),
+        # warlockd sets these for one run.
+        *("WARLOCKD_TASK_ID", "WARLOCKD_DUE"),
+        # A shell changes these all the time.
+        *("_", "OLDPWD", "SHLVL"),
+    ]
+)
+"""The variables that do not travel from a caller to its runs."""
 
 _MAX_ADDRESS = 107
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))

@@ -9,7 +9,7 @@ import click
 from warlockd.cli.render import terminal
 from warlockd.cli.target import Target
 from warlockd.client.blocking import Client
-from warlockd.client.results import Task
+from warlockd.client.results import Task, to_json
 from warlockd.model import Status
 from warlockd.reports import phrases
 
@@ -36,7 +36,7 @@ def print_id_or_wait(target: Target, task_id: str, wait: bool, as_json: bool = F
         sys.exit(EXIT_INTERRUPTED)
     task = client.get(task_id)
     if as_json:
-        terminal.print_json(task._asdict())
+        terminal.print_json(to_json(task))
     report_failure(task)
     sys.exit(exit_status(task))
 

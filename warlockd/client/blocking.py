@@ -167,6 +167,7 @@ class Client(BaseClient):
     schedule = _blocking(ClientMethods.schedule)
     interval = _blocking(ClientMethods.interval)
     exec_many = _blocking(ClientMethods.exec_many)
+    _send = _blocking(ClientMethods._send)
     get = _blocking(ClientMethods.get)
     wait = _blocking(ClientMethods.wait)
     cancel_task = _blocking(ClientMethods.cancel_task)

@@ -2,9 +2,8 @@
 
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from datetime import datetime, timedelta
-from typing import Any
 
 from warlockd.client.results import Json
 from warlockd.errors import InvalidTask
@@ -36,12 +35,6 @@ def own_context() -> Json:
     except FileNotFoundError:
         raise InvalidTask("the working directory has been deleted: change to one that exists") from None
     return {"python": sys.executable, "directory": directory, "path": [*map(str, sys.path)]}
-
-
-def check_params(params: Sequence[Any] | None) -> Sequence[Any]:
-    if params is not None and not isinstance(params, list | tuple):
-        raise InvalidTask(f"params is a list of arguments, not a {type(params).__name__}: write [value]")
-    return params or ()
 
 
 def to_seconds(name: str, value: Duration) -> float:

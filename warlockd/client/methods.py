@@ -1,25 +1,28 @@
 """The public methods of both clients, written once, as coroutines."""
 
 import os
-import sys
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from operator import itemgetter
 from typing import Any
 
-from warlockd.client.actions import ActionLike, encode_action
-from warlockd.client.fields import Duration, check_params, own_context, task_filter, to_seconds, to_timestamp
+from warlockd.client.actions import ActionLike
+from warlockd.client.fields import Duration, task_filter, to_seconds, to_timestamp
 from warlockd.client.operations import Call, Wait, read_pages
 from warlockd.client.results import Json, Run, Task, read_run, read_task
+from warlockd.client.submissions import Draft, Place, draft_batch, draft_one, options
 from warlockd.client.transport import Transport
-from warlockd.errors import InvalidTask
 from warlockd.protocol import new_ids
+
+_read_ids = itemgetter("ids")
 
 
 class BaseClient:
     """The state of either client, and the private steps that its methods share."""
 
     _transport_class: type[Transport]
+    _inherit_env = True
+    """A client that version 0.1 pickled has no such attribute of its own."""
 
     def __init__(
         self,
@@ -27,50 +30,57 @@ class BaseClient:
         *,
         app: str | None = None,
         env: Mapping[str, str] | None = None,
+        inherit_env: bool = True,
         connect_timeout: Duration = 2,
     ) -> None:
-        """Tasks run in the configured `app`, or else in the caller's own context, with `env` added."""
-        # A stored closure may hold a pickled client, so these three attributes must keep their names.
+        """Tasks run in the configured `app`, or else in the caller's own context, with `env` added.
+
+        The caller's own context includes its environment, unless `inherit_env` is false.
+        """
+        # A stored closure may hold a pickled client, so these attributes must keep their names.
         self._link = self._transport_class(socket, to_seconds("connect_timeout", connect_timeout))
         self._app = app
         self._env = dict(env) if env else None
+        self._inherit_env = inherit_env
 
     @property
     def _transport(self) -> Transport:
         return self._link
 
-    def _options(
-        self,
-        timeout: Duration | None,
-        kwargs: Mapping[str, Any] | None,
-        retries: int | None,
-        rerun_interrupted: bool,
-        priority: int,
-        queue: str | None,
-        rlimits: Mapping[str, int | str] | None,
-    ) -> Json:
-        """The fields that every kind of submission has."""
-        app = self._app or os.environ.get("WARLOCKD_APP")
-        return {
-            **({"app": app} if app else {"context": own_context()}),
-            "env": self._env,
-            "timeout": None if timeout is None else to_seconds("timeout", timeout),
-            "kwargs": dict(kwargs) if isinstance(kwargs, Mapping) else kwargs,
-            "retries": retries,
-            "rerun_interrupted": rerun_interrupted,
-            "priority": priority,
-            "queue": queue,
-            "rlimits": dict(rlimits) if isinstance(rlimits, Mapping) else rlimits,
-        }
+    @property
+    def _place(self) -> Place:
+        return Place(self._app, self._env, self._inherit_env)
 
-    async def _submit(
-        self, fields: Json, action: ActionLike, params: Sequence[Any], tag: str | None, overwrite: bool
-    ) -> str:
-        ids = new_ids(1)
-        fields["action"] = encode_action(action, stable="every" in fields)
-        fields |= {"params": check_params(params), "ids": ids, "tag": tag, "overwrite": bool(overwrite)}
-        call: Call[str] = Call("submit", fields, lambda answer: answer["ids"][0], task_id=ids[0])
-        return await call.run(self._transport)
+    def _draft(
+        self,
+        action: ActionLike,
+        params: Sequence[Any] = (),
+        *,
+        name: str | None = None,
+        preload: Sequence[str] = (),
+        at: datetime | None = None,
+        tag: str | None = None,
+        overwrite: bool = False,
+        **options_of_exec: Any,
+    ) -> Draft:
+        """Builds a submission for `_send`, without talking to the daemon. This is for integrations.
+
+        `name` labels the task in listings, and its fork server imports the modules in `preload`.
+        """
+        fields = options(**options_of_exec)
+        if name is not None:
+            fields["name"] = name
+        if preload:
+            fields["preload"] = list(preload)
+        if at is not None:
+            fields["at"] = to_timestamp("at", at)
+        return draft_one(self._place, fields, action, params, tag, overwrite)
+
+    async def _submit(self, draft: Draft) -> list[str]:
+        call: Call[list[str]] = Call(
+            "submit", draft.request, _read_ids, task_id=draft.id if draft.ids else None
+        )
+        return await call.run(self._link)
 
 
 class ClientMethods(BaseClient):
@@ -93,10 +103,14 @@ class ClientMethods(BaseClient):
         priority: int = 0,
         queue: str | None = None,
         rlimits: Mapping[str, int | str] | None = None,
+        grace: Duration | None = None,
+        retry_timeouts: bool = False,
     ) -> str:
         """Runs the action now, in the background. Returns the task's id once it is on disk."""
-        fields = self._options(timeout, kwargs, retries, rerun_interrupted, priority, queue, rlimits)
-        return await self._submit(fields, action, params, tag, overwrite)
+        fields = options(
+            timeout, kwargs, retries, rerun_interrupted, priority, queue, rlimits, grace, retry_timeouts
+        )
+        return (await self._submit(draft_one(self._place, fields, action, params, tag, overwrite)))[0]
 
     async def exec_delay(
         self,
@@ -113,11 +127,15 @@ class ClientMethods(BaseClient):
         priority: int = 0,
         queue: str | None = None,
         rlimits: Mapping[str, int | str] | None = None,
+        grace: Duration | None = None,
+        retry_timeouts: bool = False,
     ) -> str:
         """Runs the action once, after `delay`."""
-        fields = self._options(timeout, kwargs, retries, rerun_interrupted, priority, queue, rlimits)
+        fields = options(
+            timeout, kwargs, retries, rerun_interrupted, priority, queue, rlimits, grace, retry_timeouts
+        )
         fields["delay"] = to_seconds("delay", delay)
-        return await self._submit(fields, action, params, tag, overwrite)
+        return (await self._submit(draft_one(self._place, fields, action, params, tag, overwrite)))[0]
 
     async def schedule(
         self,
@@ -134,11 +152,15 @@ class ClientMethods(BaseClient):
         priority: int = 0,
         queue: str | None = None,
         rlimits: Mapping[str, int | str] | None = None,
+        grace: Duration | None = None,
+        retry_timeouts: bool = False,
     ) -> str:
         """Runs the action once, at an aware datetime. A time in the past runs now."""
-        fields = self._options(timeout, kwargs, retries, rerun_interrupted, priority, queue, rlimits)
+        fields = options(
+            timeout, kwargs, retries, rerun_interrupted, priority, queue, rlimits, grace, retry_timeouts
+        )
         fields["at"] = to_timestamp("when", when)
-        return await self._submit(fields, action, params, tag, overwrite)
+        return (await self._submit(draft_one(self._place, fields, action, params, tag, overwrite)))[0]
 
     async def interval(
         self,
@@ -155,11 +177,15 @@ class ClientMethods(BaseClient):
         priority: int = 0,
         queue: str | None = None,
         rlimits: Mapping[str, int | str] | None = None,
+        grace: Duration | None = None,
+        retry_timeouts: bool = False,
     ) -> str:
         """Runs the action once a period until cancelled. If an identical one is live, returns its id."""
-        fields = self._options(timeout, kwargs, retries, rerun_interrupted, priority, queue, rlimits)
+        fields = options(
+            timeout, kwargs, retries, rerun_interrupted, priority, queue, rlimits, grace, retry_timeouts
+        )
         fields["every"] = to_seconds("period", seconds)
-        return await self._submit(fields, action, params, tag, overwrite)
+        return (await self._submit(draft_one(self._place, fields, action, params, tag, overwrite)))[0]
 
     async def exec_many(
         self,
@@ -174,17 +200,20 @@ class ClientMethods(BaseClient):
         priority: int = 0,
         queue: str | None = None,
         rlimits: Mapping[str, int | str] | None = None,
+        grace: Duration | None = None,
+        retry_timeouts: bool = False,
     ) -> list[str]:
         """Submits one task for each list of params: all of them, or none."""
-        if not isinstance(list_of_params, Iterable):
-            raise InvalidTask("list_of_params holds a list of arguments for each task: write [[1], [2]]")
-        batch = [check_params(params) for params in list_of_params]
-        ids = new_ids(len(batch))
-        fields = self._options(timeout, kwargs, retries, rerun_interrupted, priority, queue, rlimits)
-        fields |= {"action": encode_action(action), "batch": batch, "ids": ids}
-        fields["delay"] = None if delay is None else to_seconds("delay", delay)
-        call: Call[list[str]] = Call("submit", fields, itemgetter("ids"), task_id=ids[0] if ids else None)
-        return await call.run(self._transport)
+        fields = options(
+            timeout, kwargs, retries, rerun_interrupted, priority, queue, rlimits, grace, retry_timeouts
+        )
+        if delay is not None:
+            fields["delay"] = to_seconds("delay", delay)
+        return await self._submit(draft_batch(self._place, fields, action, list_of_params))
+
+    async def _send(self, draft: Draft) -> str:
+        """Submits what `_draft` built, and returns the task's id."""
+        return (await self._submit(draft))[0]
 
     async def get(self, task_id: str) -> Task:
         """Returns the task as it stands. Every method accepts a unique prefix of an id."""
@@ -192,10 +221,6 @@ class ClientMethods(BaseClient):
 
     async def wait(self, task_id: str, timeout: Duration | None = None) -> Task:
         """Returns the task once it is over. Raises TimeoutError if `timeout` passes first."""
-        if timeout is None and hasattr(sys, "warlockd_run"):
-            raise InvalidTask(
-                "inside a run, wait needs a timeout: parents that fill every slot would wait for ever"
-            )
         seconds = None if timeout is None else to_seconds("timeout", timeout)
         return await Wait(task_id, seconds, read_task).run(self._transport)
 

@@ -25,9 +25,35 @@ ANSWER_SECONDS = 120.0
 _MAX_LOSSES = 3
 _MAX_REMEMBERED = 2**20
 _PAGE = 100
+_ROOM_FOR_REF = 24
 _TOO_DEEP = f"the arguments are nested deeper than the limit of {MAX_DEPTH}"
 _refs = itertools.count(1)
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+
+
+def encode_request(op: str, fields: Json, members: str = "") -> bytes:
+    """Returns a request without its `ref` and closing brace. `members` is JSON that is already encoded."""
+    try:
+        request = (_encode({"op": op, "v": VERSION, **fields})[:-1] + members).encode()
+    except RecursionError:
+        raise InvalidTask(_TOO_DEEP) from None
+    except UnicodeEncodeError as error:
+        field = next(name for name, value in fields.items() if error.object[error.start] in _encode(value))
+        where = "the working directory or the import path" if field == "context" else field
+        raise InvalidTask(f"{where} holds text that is not UTF-8, which JSON cannot carry") from None
+    except (TypeError, ValueError) as error:
+        raise InvalidTask(f"the options must be JSON: {error}") from None
+    if len(request) > MAX_MESSAGE - _ROOM_FOR_REF:
+        raise InvalidTask(
+            f"the request is over the limit of {MAX_MESSAGE >> 20} MiB: pass a path, not the data"
+        )
+    if len(request) > 2 * MAX_DEPTH and nests_deeper(request, MAX_DEPTH + 2):
+        raise InvalidTask(_TOO_DEEP)
+    return request
+
+
+def _encode_given(op: str, fields: Json) -> bytes:
+    return encode_request(op, {name: value for name, value in fields.items() if value is not None})
 
 
 class Call(Generic[T]):
@@ -41,15 +67,16 @@ class Call(Generic[T]):
     def __init__(
         self,
         op: str,
-        fields: Json,
+        fields: Json | bytes,
         read: Callable[[Any], T],
         *,
         task_id: str | None = None,
         repeatable: bool = True,
     ) -> None:
+        """`fields` may be what `encode_request` has made of them."""
         self.ref = next(_refs)
         self._op = op
-        self._fields = {name: value for name, value in fields.items() if value is not None}
+        self._request = fields if isinstance(fields, bytes) else _encode_given(op, fields)
         self._read = read
         self._task_id = task_id
         self._repeatable = repeatable
@@ -91,25 +118,7 @@ class Call(Generic[T]):
                 await transport.sleep(self._pause_after_loss())
 
     def line(self) -> bytes:
-        try:
-            line = _encode({**self._fields, "v": VERSION, "ref": self.ref, "op": self._op}).encode()
-        except RecursionError:
-            raise InvalidTask(_TOO_DEEP) from None
-        except UnicodeEncodeError as error:
-            field = next(
-                name for name, value in self._fields.items() if error.object[error.start] in _encode(value)
-            )
-            where = "the working directory or the import path" if field == "context" else field
-            raise InvalidTask(f"{where} holds text that is not UTF-8, which JSON cannot carry") from None
-        except (TypeError, ValueError) as error:
-            raise InvalidTask(f"the arguments must be JSON: {error}") from None
-        if len(line) > MAX_MESSAGE:
-            raise InvalidTask(
-                f"the request is over the limit of {MAX_MESSAGE >> 20} MiB: pass a path, not the data"
-            )
-        if len(line) > 2 * MAX_DEPTH and nests_deeper(line, MAX_DEPTH + 2):
-            raise InvalidTask(_TOO_DEEP)
-        return line + b"\n"
+        return b'%b,"ref":%d}\n' % (self._request, self.ref)
 
     def outcome(self, answer: Json) -> T:
         if not (failure := answer.get("error")):
@@ -144,7 +153,8 @@ class Wait(Call[T]):
     """A wait for a task's end. It may take any time, so it is resent after any number of restarts."""
 
     def __init__(self, task_id: str, timeout: float | None, read: Callable[[Any], T]) -> None:
-        super().__init__("wait", {"id": task_id, "timeout": timeout}, read)
+        self._fields: Json = {"id": task_id, "timeout": timeout}
+        super().__init__("wait", self._fields, read)
         self._deadline = None if timeout is None else time.monotonic() + timeout
 
     def _answer_timeout(self) -> float | None:
@@ -153,6 +163,7 @@ class Wait(Call[T]):
     def _pause_after_loss(self) -> float:
         if self._deadline is not None:
             self._fields["timeout"] = max(0, self._deadline - time.monotonic())
+            self._request = _encode_given("wait", self._fields)
             if not self._fields["timeout"] and self._losses > _MAX_LOSSES:
                 raise self._timed_out()
         return min(0.01 * (self._losses - 1), 0.5)

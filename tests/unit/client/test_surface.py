@@ -59,7 +59,8 @@ def test_signatures_are_what_a_caller_writes(kind):
     bare = [each.replace(annotation=each.empty) for each in signature.parameters.values()]
     assert str(signature.replace(parameters=bare)) == (
         "(delay, action, params=(), tag=None, overwrite=False, timeout=None, *, kwargs=None, retries=None, "
-        "rerun_interrupted=False, priority=0, queue=None, rlimits=None) -> str"
+        "rerun_interrupted=False, priority=0, queue=None, rlimits=None, grace=None, "
+        "retry_timeouts=False) -> str"
     )
     assert typing.get_type_hints(kind.tasks)["return"] == list[Task]
     text = pydoc.render_doc(kind, renderer=pydoc.plaintext)

@@ -9,6 +9,7 @@ from warlockd.cli.follow import EXIT_INTERRUPTED
 from warlockd.cli.options import DURATION, json_option
 from warlockd.cli.render import terminal
 from warlockd.cli.target import Target, target_options
+from warlockd.client.results import to_json
 from warlockd.errors import WaitTimeout
 from warlockd.model import Status, format_duration
 from warlockd.reports import phrases
@@ -48,8 +49,8 @@ def wait(target: Target, names: tuple[str, ...], timeout: float | None, as_json:
                 terminal.status_cell(task.status)._replace(text=told),
             )
     if as_json and len(finished) > 1:
-        terminal.print_json_list(task._asdict() for task in finished)
+        terminal.print_json_list(to_json(task) for task in finished)
     elif as_json:
-        terminal.print_json(finished[0]._asdict())
+        terminal.print_json(to_json(finished[0]))
     if any(task.status is not Status.COMPLETE for task in finished):
         sys.exit(1)

@@ -1,0 +1,128 @@
+"""Builds a `submit` request: checks its arguments, and encodes them as they are at that moment."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from warlockd import values
+from warlockd.client.actions import ActionLike, encode_action
+from warlockd.client.fields import Duration, own_context, to_seconds
+from warlockd.client.operations import encode_request
+from warlockd.client.results import Json
+from warlockd.errors import InvalidTask
+from warlockd.protocol import new_ids
+
+
+class Draft(NamedTuple):
+    """A submission that is ready to be sent, now or later. Sending it twice makes one task."""
+
+    ids: list[str]
+    request: bytes
+
+    @property
+    def id(self) -> str:
+        return self.ids[0]
+
+
+class Place(NamedTuple):
+    """What a client was told about where its tasks run."""
+
+    app: str | None
+    env: dict[str, str] | None
+    inherit_env: bool
+
+
+def options(
+    timeout: Duration | None = None,
+    kwargs: Mapping[str, Any] | None = None,
+    retries: int | None = None,
+    rerun_interrupted: bool = False,
+    priority: int = 0,
+    queue: str | None = None,
+    rlimits: Mapping[str, int | str] | None = None,
+    grace: Duration | None = None,
+    retry_timeouts: bool = False,
+) -> Json:
+    """The fields that every kind of submission has. Defaults are left out, which makes both ends faster."""
+    fields: Json = {}
+    if timeout is not None:
+        fields["timeout"] = to_seconds("timeout", timeout)
+    if kwargs is not None:
+        fields["kwargs"] = dict(kwargs) if isinstance(kwargs, Mapping) else kwargs
+    if retries is not None:
+        fields["retries"] = retries
+    if rerun_interrupted is not False and rerun_interrupted is not None:
+        fields["rerun_interrupted"] = rerun_interrupted
+    if priority is not None and (priority or type(priority) is not int):
+        fields["priority"] = priority
+    if queue is not None:
+        fields["queue"] = queue
+    if rlimits is not None:
+        fields["rlimits"] = dict(rlimits) if isinstance(rlimits, Mapping) else rlimits
+    if grace is not None:
+        fields["grace"] = to_seconds("grace", grace)
+    if retry_timeouts:
+        fields["retry_timeouts"] = retry_timeouts
+    return fields
+
+
+def draft_one(
+    place: Place, fields: Json, action: ActionLike, params: Sequence[Any], tag: str | None, overwrite: bool
+) -> Draft:
+    if tag is not None:
+        fields["tag"] = tag
+    if overwrite:
+        fields["overwrite"] = True
+    return _draft(place, fields, action, new_ids(1), _encode_values("params", _check_params(params)))
+
+
+def draft_batch(place: Place, fields: Json, action: ActionLike, list_of_params: Any) -> Draft:
+    try:
+        each = iter(list_of_params)
+    except TypeError:
+        raise InvalidTask(
+            "list_of_params holds a list of arguments for each task: write [[1], [2]]"
+        ) from None
+    batch = [_check_params(params) for params in each]
+    if text := values.encode_if_plain(batch):
+        members = f',"batch":{text}'
+    else:
+        texts, types = zip(*(_encode("params", params) for params in batch), strict=True)
+        members = f',"batch":[{",".join(texts)}]'
+        if any(types):
+            members += f',"batch_types":[{",".join(each or "null" for each in types)}]'
+    return _draft(place, fields, action, new_ids(len(batch)), members)
+
+
+def _draft(place: Place, fields: Json, action: ActionLike, ids: list[str], members: str) -> Draft:
+    fields["action"], fields["ids"] = encode_action(action, stable="every" in fields), ids
+    if "kwargs" in fields:
+        members += _encode_values("kwargs", fields.pop("kwargs"))
+    if place.env:
+        fields["env"] = place.env
+    if app := place.app or os.environ.get("WARLOCKD_APP"):
+        fields["app"] = app
+    else:
+        fields["context"] = own_context()
+    return Draft(ids, encode_request("submit", fields, members))
+
+
+def _check_params(params: Sequence[Any] | None) -> Sequence[Any]:
+    if params is not None and not isinstance(params, (list, tuple)):
+        raise InvalidTask(f"params is a list of arguments, not a {type(params).__name__}: write [value]")
+    return params or ()
+
+
+def _encode_values(name: str, value: object) -> str:
+    """Returns the members of the request that carry the value."""
+    if value == ():
+        return ""
+    text, types = _encode(name, value)
+    return f',"{name}":{text}' if types is None else f',"{name}":{text},"{name}_types":{types}'
+
+
+def _encode(name: str, value: object) -> tuple[str, str | None]:
+    try:
+        return values.encode(value)
+    except (TypeError, ValueError) as error:
+        raise InvalidTask(f"{name} cannot be sent: {error}") from None
