@@ -17,7 +17,6 @@ import signal
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
 
 from warlockd.host.clock import Alarm, Clock, StepAlarm
 from warlockd.host.histogram import Histogram
@@ -26,18 +25,16 @@ Callback = Callable[[], object]
 
 _SECONDS_PER_PHASE = 0.01
 _HUNG_UP = select.EPOLLHUP | select.EPOLLERR
+_READABLE = select.EPOLLIN | _HUNG_UP
+_WRITABLE = select.EPOLLOUT | _HUNG_UP
 _ALARM_PRECISION = 0.00002
 _SMALLEST_DRIFT = 0.001
 _SMALLEST_STEP = 0.25
 _LAG_BOUNDS = (0.001, 0.01, 0.05, 0.1, 0.5, 1.0, 10.0)
 
 
-class _Watch(NamedTuple):
-    """The callbacks of one descriptor."""
-
-    on_readable: Callback | None
-    on_writable: Callback | None
-    read_events: int = select.EPOLLIN | _HUNG_UP
+_Watch = tuple[Callback | None, Callback | None, int]
+"""A descriptor's callbacks for reading and for writing, and the events that call the first."""
 
 
 class Loop:
@@ -51,6 +48,7 @@ class Loop:
         """These callbacks end each turn, in this order."""
         self.lag = Histogram(_LAG_BOUNDS)
         """How long each turn took, in real time. Whatever happens during a turn waits for its end."""
+        self._wake_at = math.inf
         self._on_error = on_error
         self._epoll = select.epoll()
         self._watches: dict[int, _Watch] = {}
@@ -75,11 +73,11 @@ class Loop:
     def watch(self, fd: int, on_readable: Callback | None, on_writable: Callback | None = None) -> None:
         """Replaces the callbacks for `fd`. They may be called in vain, so `fd` must not block."""
         events = (select.EPOLLIN if on_readable else 0) | (select.EPOLLOUT if on_writable else 0)
-        self._register(fd, events, _Watch(on_readable, on_writable))
+        self._register(fd, events, (on_readable, on_writable, _READABLE))
 
     def watch_hangup(self, fd: int, on_hangup: Callback) -> None:
         """Watches a socket that is not being read just now. `on_hangup` is never called in vain."""
-        self._register(fd, 0, _Watch(on_hangup, None, _HUNG_UP))
+        self._register(fd, 0, (on_hangup, None, _HUNG_UP))
 
     def unwatch(self, fd: int) -> None:
         if self._watches.pop(fd, None):
@@ -91,6 +89,10 @@ class Loop:
         signal.signal(number, lambda *_: None)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
         self._signal_handlers[number] = callback
+
+    def wake_after(self, delay: float) -> None:
+        """For a turn ender: has the next turn begin within `delay`. It is cheaper than setting a timer."""
+        self._wake_at = self.clock.monotonic() + delay
 
     def turn(self, *, block: bool = True) -> None:
         """Waits until something happens, and handles as much as fits in one turn."""
@@ -104,6 +106,7 @@ class Loop:
         self._handle_events(began + _SECONDS_PER_PHASE)
         if not self._events and self._deadlines and self._deadlines[0][0] <= self._polled_at:
             self._fire_timers(time.perf_counter() + _SECONDS_PER_PHASE)
+        self._wake_at = math.inf
         for callback in self.turn_enders:
             try:
                 callback()
@@ -125,13 +128,11 @@ class Loop:
     def _handle_events(self, until: float) -> None:
         while self._events:
             fd = next(iter(self._events))
-            ready, watch = self._events[fd], self._watches[fd]
-            if ready & watch.read_events and watch.on_readable:
-                self._call(watch.on_readable)
+            on_readable, _, read_events = self._watches[fd]
+            if on_readable and self._events[fd] & read_events:
+                self._call(on_readable)
             # The first callback may have replaced the watch, or removed it along with its event.
-            if self._events.pop(fd, 0) & (select.EPOLLOUT | _HUNG_UP) and (
-                on_writable := self._watches[fd].on_writable
-            ):
+            if self._events.pop(fd, 0) & _WRITABLE and (on_writable := self._watches[fd][1]):
                 self._call(on_writable)
             if self._events and time.perf_counter() > until:
                 break
@@ -179,8 +180,7 @@ class Loop:
 
     def _set_alarm(self) -> bool:
         """Sets the alarm for the next deadline. Returns False if a timer is due already."""
-        deadline = self._next_deadline()
-        delay = deadline - self.clock.monotonic()
+        delay = min(self._next_deadline(), self._wake_at) - self.clock.monotonic()
         if delay <= 0:
             return False
         # Setting the alarm is a system call, which most turns can do without.

@@ -212,12 +212,12 @@ class Connection:
         return not pause
 
     def _write(self) -> None:
+        outbox, chunks = self._outbox, _CHUNKS_PER_WRITE
         try:
-            for _ in range(_CHUNKS_PER_WRITE):
-                if not (self._socket and self._outbox.backlog and (chunk := self._outbox.peek())):
-                    break
-                self._outbox.consume(self._socket.send(chunk))
+            while outbox.backlog and chunks and self._socket and (chunk := outbox.peek()):
+                outbox.consume(self._socket.send(chunk))
                 self._usage.stalled_since = math.inf
+                chunks -= 1
         except BlockingIOError:
             pass
         except OSError:
@@ -256,9 +256,12 @@ class Connection:
     def _adjust(self) -> None:
         if self._is_closed:
             return
+        quota, usage, reads = self._quota, self._usage, False
         if not self._steps:
             self._line_length = 0
-        quota, usage, reads = self._quota, self._usage, False
+            is_busy = self._inbox.data or self._outbox.backlog or usage.received or self._is_input_over
+            if not is_busy and self._interest == (True, False) and not quota.waiting:
+                return  # It was waiting for a request, has answered one, and waits for the next.
         quota.update(usage, len(self._inbox.data) + self._line_length)
         if self._steps:
             if not self._pause.is_set:

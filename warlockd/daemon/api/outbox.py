@@ -21,7 +21,10 @@ _CHUNK = 2**17
 _GAP = msgspec.Raw(b"\0")
 """Marks the place of a long value in an encoded answer. JSON text never holds a NUL byte."""
 _QUOTED_GAP = msgspec.Raw(b'"\0"')
-_SHAREABLE = frozenset({"data", "error", "kwargs", "output", "params", "result"})
+_SHAREABLE = frozenset(
+    {"data", "types", "error", "output"}
+    | {name + suffix for name in ("params", "kwargs", "result") for suffix in ("", "_types")}
+)
 """The fields whose values can be long. Looking at every field would slow a small answer by a tenth."""
 _TEXT_TYPES = (str, msgspec.Raw)
 _encode = msgspec.json.Encoder().encode
@@ -34,8 +37,7 @@ def error_line(ref: Ref, error: WarlockdError) -> bytes:
 
 def encode_answer(ref: Ref, kind: str, body: object) -> list[Part]:
     """The parts of one line. Only the body's own values can become parts: what is nested is encoded now."""
-    long = _long_values(body) if isinstance(body, dict) else None
-    if not long or not isinstance(body, dict):
+    if not isinstance(body, dict) or _SHAREABLE.isdisjoint(body) or not (long := _long_values(body)):
         return [_encode({"v": VERSION, "ref": ref, kind: body}) + b"\n"]
     gaps = {key: _QUOTED_GAP if isinstance(value, str) else _GAP for key, value in long.items()}
     first, *others = (_encode({"v": VERSION, "ref": ref, kind: body | gaps}) + b"\n").split(b"\0")
@@ -47,8 +49,8 @@ def encode_answer(ref: Ref, kind: str, body: object) -> list[Part]:
 
 def _long_values(body: dict[str, object]) -> dict[str, str | msgspec.Raw]:
     long = {}
-    for key in _SHAREABLE:
-        if (value := body.get(key)) and isinstance(value, _TEXT_TYPES) and len(value) >= _LONG:
+    for key in _SHAREABLE.intersection(body):
+        if (value := body[key]) and isinstance(value, _TEXT_TYPES) and len(value) >= _LONG:
             long[key] = value
     return long
 
@@ -68,11 +70,9 @@ class PartPool:
         """For each long part, the copy that is kept and the number of its uses."""
 
     def hold(self, part: Part) -> Part:
-        """Returns the copy to keep until `release`."""
-        uses = 0
-        if len(part) >= _LONG:
-            part, uses = self._shared.get(part, (part, 0))
-            self._shared[part] = part, uses + 1
+        """Returns the copy of a long part to keep until `release`."""
+        part, uses = self._shared.get(part, (part, 0))
+        self._shared[part] = part, uses + 1
         if not uses:
             self.size += len(part)
         return part
@@ -104,8 +104,12 @@ class Outbox:
 
     def add(self, parts: list[Part]) -> None:
         for part in parts:
-            self._uncommitted.append(self._pool.hold(part))
-            self.backlog += len(part)
+            self.backlog += (size := len(part))
+            if size < _LONG:
+                self._pool.size += size
+            else:
+                part = self._pool.hold(part)
+            self._uncommitted.append(part)
 
     def commit(self) -> None:
         self._parts += self._uncommitted
@@ -113,11 +117,10 @@ class Outbox:
 
     def peek(self) -> bytes:
         """The next bytes to send. They stay in the outbox until `consume`."""
-        if self._chunk or not self._parts:
+        if self._chunk or not (parts := self._parts):
             return self._chunk
-        first = self._parts[0]
-        if len(self._parts) == 1 and len(first) < _LONG and not self._offset and isinstance(first, bytes):
-            self._pool.release(self._parts.pop())  # A lone short answer is the common case.
+        if len(parts) == 1 and not self._offset and type(first := parts[0]) is bytes and len(first) < _LONG:
+            self._pool.size -= len(parts.pop())  # A lone short answer is the common case.
             self._chunk = first
         else:
             self._chunk = self._cut_chunk()

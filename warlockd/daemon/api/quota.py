@@ -45,7 +45,8 @@ class Quota:
         self._received = 0
         self._long_requests: dict[Usage, None] = {}
         """The connections that hold a long request, the oldest first."""
-        self._waiting: dict[Usage, tuple[Callable[[], bool], Callback]] = {}
+        self.waiting: dict[Usage, tuple[Callable[[], bool], Callback]] = {}
+        """The connections that wait for memory, each with its condition and the way to go on."""
         self._timer = Timer(loop, self._review)
 
     @property
@@ -59,7 +60,7 @@ class Quota:
         return usage
 
     def leave(self, usage: Usage) -> None:
-        self._waiting.pop(usage, None)
+        self.waiting.pop(usage, None)
         self.update(usage, 0)
         del self._evictors[usage]
 
@@ -81,12 +82,12 @@ class Quota:
             self._long_requests[usage] = None
         elif self._long_requests:
             self._long_requests.pop(usage, None)
-        if self._waiting:
+        if self.waiting:
             self._timer.set(0)
 
     def wait(self, usage: Usage, is_ready: Callable[[], bool], resume: Callback) -> None:
         """Calls `resume` once `is_ready` holds."""
-        self._waiting[usage] = is_ready, resume
+        self.waiting[usage] = is_ready, resume
         self._timer.ensure(0)
 
     def enforce_ceiling(self) -> None:
@@ -97,17 +98,17 @@ class Quota:
 
     def _review(self) -> None:
         long_ago = self._clock.monotonic() - STALL_SECONDS
-        stalled = [usage for usage in self._evictors if usage.stalled_since <= long_ago and self._waiting]
+        stalled = [usage for usage in self._evictors if usage.stalled_since <= long_ago and self.waiting]
         for usage in sorted(stalled, key=lambda usage: usage.stalled_since):
             if usage.outbox.backlog and not self.may_serve():
                 self._evict(usage, MAX_UNSENT, "unread answers")
             elif usage in self._long_requests and self._received >= MAX_RECEIVED:
                 self._evict(usage, MAX_RECEIVED, "unfinished requests")
-        for usage, (is_ready, resume) in list(self._waiting.items()):
+        for usage, (is_ready, resume) in list(self.waiting.items()):
             if is_ready():
-                del self._waiting[usage]
+                del self.waiting[usage]
                 resume()
-        if self._waiting:
+        if self.waiting:
             self._timer.ensure(STALL_SECONDS / 10)
 
     def _evict(self, usage: Usage, limit: int, what: str) -> None:

@@ -136,10 +136,10 @@ class Database:
         return space._replace(free=max(0, space.free - 2 * self._buffer.size)) if self.error else space
 
     def flush(self) -> bool:
-        if not self.error:
+        if self._buffer.changes and not self.error:
             self._write_buffer()
         # This is also the second try of a write that has met damage, and has replaced the file.
-        if not self.error or time.monotonic() >= self._retry_at:
+        if time.monotonic() >= self._retry_at if self.error else self._buffer.changes:
             self._retry_at = time.monotonic() + _RETRY_SECONDS
             self._write_buffer()
         if not self._is_unsynced:
@@ -195,9 +195,8 @@ class Database:
             self.flush()
 
     def _write_buffer(self) -> None:
-        if self.error or self._buffer.changes:
-            with contextlib.suppress(Unavailable):  # `error` says why, and nothing has been lost.
-                self.write(_touch if self.error else lambda tables: None)
+        with contextlib.suppress(Unavailable):  # `error` says why, and nothing has been lost.
+            self.write(_touch if self.error else lambda tables: None)
 
     def _commit(self, changes: Callable[[Tables], T], size: int, *, with_buffer: bool) -> T:
         for is_last_try in (False, True):

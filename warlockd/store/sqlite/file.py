@@ -38,7 +38,8 @@ class OpenFile:
             self._prepare(path)
             for name in (path, f"{path}-wal"):
                 self._fds.append(os.open(name, os.O_RDWR))
-            self._names = [os.readlink(f"/proc/self/fd/{fd}") for fd in self._fds]
+            links = [b"/proc/self/fd/%d" % fd for fd in self._fds]
+            self._names = [(link, os.readlink(link)) for link in links]
             self._size = 0
             _sync(os.path.dirname(path))
         except BaseException:
@@ -79,9 +80,9 @@ class OpenFile:
     def check_presence(self) -> None:
         # SQLite works from its cache, and would go on filling a file that nobody can open again.
         # This avoids fstat, after which the file's next write would also have to update its inode.
-        for fd, name in zip(self._fds, self._names, strict=True):
-            if (found := os.readlink(f"/proc/self/fd/{fd}")) != name:
-                raise Vanished("it was deleted" if found.endswith(" (deleted)") else "it was moved")
+        for link, name in self._names:
+            if (found := os.readlink(link)) != name:
+                raise Vanished("it was deleted" if found.endswith(b" (deleted)") else "it was moved")
         if os.pread(self._fds[0], len(_MAGIC), 0) != _MAGIC:
             raise Damage("it was overwritten")
 
