@@ -2,7 +2,7 @@ import argparse
 import importlib
 from pathlib import Path
 
-SUITES = ("peers", "scale", "schedules", "stalls", "wide")
+SUITES = ("context", "peers", "scale", "schedules", "stalls", "wide")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument(

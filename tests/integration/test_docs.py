@@ -47,7 +47,7 @@ def run(daemon, *argv, **variables):
     return done.stdout
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
+@pytest.mark.parametrize("page", [page for page in PAGES[1:] if blocks(page, "python")])
 def test_python_examples_run(page, daemon):
     script, variables = [], {}
     for block in blocks(page, "python"):
@@ -67,6 +67,19 @@ def test_python_examples_run(page, daemon):
     run(daemon.start(), sys.executable, "page.py", **variables)
     if any(daemon.folder.glob("tests/test_*.py")):
         run(daemon, sys.executable, "-m", "pytest", "--basetemp=temporary", "tests")
+
+
+def test_the_readme_runs_as_typed_against_the_example_config(daemon):
+    shutil.copytree(ROOT / "etc", daemon.folder / "etc")
+    daemon.config_file = daemon.folder / "etc/agent.toml"
+    env = {**os.environ, "WARLOCKD_SOCKET": daemon.socket}
+    daemon.start(popen={"cwd": daemon.folder, "env": env})
+    typed = "\n".join(blocks("README.md", "python"))
+    session = {"input": typed, "capture_output": True, "text": True, "timeout": PATIENCE}
+    done = subprocess.run([sys.executable, "-iq"], cwd=daemon.folder, env=env, **session)
+    assert done.stdout.startswith("5\n") and "Error" not in done.stderr, done.stderr
+    at_once = [task for task in daemon.client.tasks() if task.kind == "task" and not task.tag]
+    assert [daemon.client.wait(task.id, PATIENCE).status for task in at_once] == ["complete"] * 3
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "toml")])
