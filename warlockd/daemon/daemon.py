@@ -113,7 +113,7 @@ class Daemon:
         self._cleanup.callback(engine.close)
         self._executor = Executor(loop, log, CgroupTree.delegated())
         supervisor = self._supervisor = Supervisor(
-            engine.queue, self._executor, events, access, config, loop, log
+            engine.queue, self._executor, events, access, config, loop, log, store.environment
         )
         engine.queue.observers.insert(0, supervisor)
 

@@ -1,5 +1,7 @@
 """Turning a stored task into a `RunSpec`: where it runs, as whom, and within what limits."""
 
+from collections.abc import Callable
+
 from warlockd.config.resolved import App, Config
 from warlockd.daemon.access import Access
 from warlockd.errors import InvalidTask, PermissionDenied
@@ -7,7 +9,13 @@ from warlockd.execution.specs import Job, ProcessSpec, RunSpec
 from warlockd.store.records import Kind, Payload, Task, encode_action
 
 
-def build_run_spec(task: Task, payload: Payload, config: Config, access: Access) -> RunSpec:
+def build_run_spec(
+    task: Task,
+    payload: Payload,
+    config: Config,
+    access: Access,
+    read_environment: Callable[[str], bytes | None] = lambda _: None,
+) -> RunSpec:
     """Raises WarlockdError if the task may not run, or if its app is gone."""
     if payload.submitter:
         access.confirm(payload.submitter)
@@ -38,7 +46,7 @@ def build_run_spec(task: Task, payload: Payload, config: Config, access: Access)
         path=payload.context.path if payload.context else (),
         env_file=app.env_file if task.app else None,
         overrides=tuple({**(app.env if task.app else {}), **early, **fixed}.items()),
-        preload=app.preload if task.app else (),
+        preload=(*(app.preload if task.app else ()), *payload.preload),
         nice=app.nice,
         by_value="pickle" in payload.action,
     )
@@ -58,15 +66,19 @@ def build_run_spec(task: Task, payload: Payload, config: Config, access: Access)
         action=payload.action,
         params=payload.params,
         kwargs=payload.kwargs,
+        params_types=payload.params_types,
+        kwargs_types=payload.kwargs_types,
+        stdin=payload.stdin,
+        leave_running=payload.leave_running,
     )
-    if payload.timeout is None:
-        return RunSpec(process_spec, job, app.timeout, "process.timeout")
-    return RunSpec(
-        process_spec,
-        job,
-        payload.timeout,
-        f"the {'schedule' if task.kind.is_scheduled else 'task'}'s timeout",
-    )
+    timeout, setting = app.timeout, "process.timeout"
+    if payload.timeout is not None:
+        timeout, setting = (
+            payload.timeout,
+            f"the {'schedule' if task.kind.is_scheduled else 'task'}'s timeout",
+        )
+    grace = app.grace if payload.grace is None else payload.grace
+    return RunSpec(process_spec, job, timeout, setting, grace, payload.success_codes, payload.leave_running)
 
 
 def _limits(task: Task, payload: Payload, app: App) -> dict[str, int]:

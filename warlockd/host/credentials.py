@@ -4,6 +4,7 @@ import array
 import ctypes
 import errno
 import grp
+import math
 import os
 import pwd
 import socket
@@ -13,6 +14,7 @@ from warlockd.host.libc import libc
 from warlockd.protocol import peer_credentials
 
 _SO_PEERGROUPS = {"sparc64": 0x3D, "parisc": 0x4034}.get(os.uname().machine, 59)
+_DAY = 86400
 
 
 class Peer(NamedTuple):
@@ -31,6 +33,15 @@ class Account(NamedTuple):
     groups: tuple[int, ...]
     name: str
     home: str
+
+
+class _Shadow(ctypes.Structure):
+    """An entry of the shadow database. Its numbers are days, and -1 where they are not set."""
+
+    _fields_ = (
+        *((name, ctypes.c_void_p) for name in ("name", "password")),
+        *((name, ctypes.c_long) for name in ("changed", "min_age", "max_age", "warn", "inactive", "expires")),
+    )
 
 
 def identify(connection: socket.socket) -> Peer:
@@ -68,7 +79,28 @@ def find_group(name: str) -> int | None:
         return int(name) if name.isdecimal() else None
 
 
+def expiry_of(name: str) -> float:
+    """The time from which the account is disabled, by its date or by a password that is long overdue.
+
+    A locked password does not disable an account: services have one, and cron runs their jobs.
+    """
+    libc.getspnam.restype = ctypes.POINTER(_Shadow)
+    if not (found := libc.getspnam(os.fsencode(name))):
+        return math.inf
+    entry = found.contents
+    days = [entry.expires] if entry.expires >= 0 else []
+    if entry.changed > 0 and entry.max_age >= 0 and entry.inactive >= 0:
+        days.append(entry.changed + entry.max_age + entry.inactive + 1)
+    return min(days, default=math.inf) * _DAY
+
+
 def database_version() -> list[tuple[int, int, int]]:
     """A value that changes when a local user or group does. A time alone could miss two quick edits."""
-    files = [os.stat(file) for file in ("/etc/passwd", "/etc/group") if os.access(file, os.F_OK)]
-    return [(file.st_ctime_ns, file.st_ino, file.st_size) for file in files]
+    version = []
+    for path in ("/etc/passwd", "/etc/group", "/etc/shadow"):
+        try:
+            file = os.stat(path)
+        except OSError:
+            continue
+        version.append((file.st_ctime_ns, file.st_ino, file.st_size))
+    return version
