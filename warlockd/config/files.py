@@ -1,5 +1,6 @@
 """The config on disk: reading its files, following their links, and checking who can change them."""
 
+import contextlib
 import errno
 import os
 import stat
@@ -61,10 +62,17 @@ def trace(path: str) -> Iterator[tuple[str, str]]:
             folder = "/" if os.path.isabs(target) else folder
 
 
-def read(path: str, *, root_only: bool) -> bytes | Unreadable:
+def read(path: str, *, root_only: bool, named: str | None = None) -> bytes | Unreadable:
+    """`named` is the main file if it was asked for by name, and None if it was looked for."""
     try:
         if root_only and (weakness := find_weakness(path)):
             return Unreadable(f"the service takes only config that root alone can change, and {weakness}")
+        if os.geteuid() == 0 and not root_only and (weakness := find_weakness(path, trusted_writers(named))):
+            other_cure = "" if named else ", or name the file with --config if you trust it"
+            return Unreadable(
+                "root takes no config that it did not name and that others can change, "
+                f"and {weakness}{other_cure}"
+            )
         if not stat.S_ISREG(os.stat(path).st_mode):
             return Unreadable("not a regular file: name a JSON or TOML file")
         # Without O_NONBLOCK, a FIFO put there since the check would hang the daemon.
@@ -117,17 +125,43 @@ def _unreadable(error: OSError) -> Unreadable:
     return Unreadable(f"cannot be read ({error.strerror}){cure.get(error.errno or 0, '')}")
 
 
-def find_weakness(path: str) -> str | None:
-    """What would let someone other than root write or replace the file, with the cure."""
+class Writers(NamedTuple):
+    """Those who may be able to change a file without that being a weakness."""
+
+    users: frozenset[int] = frozenset({0})
+    groups: frozenset[int] = frozenset()
+    is_everyone: bool = False
+
+
+def trusted_writers(named: str | None) -> Writers:
+    """Whom root relies on outside the service. To name a file is to trust whoever can change that file."""
+    # In a user namespace, the real root appears as another user.
+    users, groups, is_everyone = {0, os.stat("/").st_uid}, set(), False
+    with contextlib.suppress(OSError):
+        for _, status, open_to in _steps(named) if named else ():
+            users.add(status.st_uid)
+            groups |= {status.st_gid} if open_to & stat.S_IWGRP else set()
+            is_everyone |= bool(open_to & stat.S_IWOTH)
+    return Writers(frozenset(users), frozenset(groups), is_everyone)
+
+
+def find_weakness(path: str, trusted: Writers = Writers()) -> str | None:  # noqa: B008
+    """What would let someone else write or replace the file, with the cure."""
+    for step, status, open_to in () if trusted.is_everyone else _steps(path):
+        if status.st_uid not in trusted.users:
+            return f"{step} belongs to uid {status.st_uid}: run chown -h root {step}"
+        if open_to & stat.S_IWOTH or (open_to and status.st_gid not in trusted.groups):
+            return f"others can write to {step}: run chmod go-w {step}"
+    return None
+
+
+def _steps(path: str) -> Iterator[tuple[str, os.stat_result, int]]:
+    """Each file that decides what `path` holds, with the mode bits that let others than its owner do so."""
     for step in ["/", *(os.path.join(folder, name) for folder, name in trace(path))]:
         status = os.lstat(step)
         is_link = stat.S_ISLNK(status.st_mode)
         # A link cannot be edited, and its owner can replace it only in a folder that is open to them.
         if is_link and not os.stat(os.path.dirname(step)).st_mode & 0o022:
             continue
-        if status.st_uid != 0:
-            return f"{step} belongs to uid {status.st_uid}: run chown -h root {step}"
         is_sticky = stat.S_ISDIR(status.st_mode) and status.st_mode & stat.S_ISVTX
-        if status.st_mode & 0o022 and not is_link and not is_sticky:
-            return f"others can write to {step}: run chmod go-w {step}"
-    return None
+        yield step, status, 0 if is_link or is_sticky else status.st_mode & 0o022

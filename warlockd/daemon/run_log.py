@@ -17,7 +17,7 @@ _NOUNS = {Kind.TASK: "Task", Kind.INTERVAL: "Interval", Kind.HANDLER: "Error han
 class RunLog:
     """Writes the lines about one task, each with its name and its fields for the journal."""
 
-    def __init__(self, log: Log, task: Task, payload: Payload | None = None) -> None:
+    def __init__(self, log: Log, task: Task, payload: Payload | None = None, user: str = "") -> None:
         name = task.qualified_tag or task.action
         if not task.tag and not task.kind.is_scheduled and (not payload or "command" in payload.action):
             name = next(iter(name.split()), "").partition("=")[0]  # The rest of a command is its arguments.

@@ -1,8 +1,8 @@
 """The number under which a user's tasks are stored.
 
-A uid alone would hand a deleted user's tasks to whoever gets that uid next, so an owner is the uid with a hash
-of the user's name above it. Root and the daemon's own user cannot be replaced in that way, and a uid without
-an account has no name: each of those is its bare uid.
+A uid alone would hand a deleted user's tasks to whoever gets that uid next, so an owner is the uid with a
+hash of the user's name above it. Root and the daemon's own user cannot be replaced in that way, and a uid
+without an account has no name: each of those is its bare uid.
 """
 
 import os
