@@ -22,7 +22,7 @@ MAX_VALUES = 50_000
 _MAX_LINE_DEPTH = MAX_DEPTH + 2
 """The request is one level, and a batch is another."""
 _TOO_DEEP = f"it is nested deeper than the limit of {MAX_DEPTH}"
-_UNCOUNTED = {"params", "kwargs", "batch", "ids"}
+_UNCOUNTED = {"params", "kwargs", "batch", "ids", "params_types", "kwargs_types", "batch_types"}
 _NAMES = [
     "op",
     *sorted({name for kind in get_args(requests.AnyRequest) for name in kind.__struct_encode_fields__}),

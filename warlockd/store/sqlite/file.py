@@ -108,15 +108,18 @@ class OpenFile:
         execute("PRAGMA journal_mode = WAL")
         # SQLite then syncs only around a checkpoint. `sync` does the rest, on the log itself.
         execute("PRAGMA synchronous = NORMAL")
+        # A migration frees every page of the old tables. The VACUUM below erases those, and needs less room.
         execute("PRAGMA secure_delete = FAST")
-        if migrations.version_of(self.connection) < len(migrations.STEPS):
+        if is_old := migrations.version_of(self.connection) < len(migrations.STEPS):
             migrations.migrate(self.connection)
-            with contextlib.suppress(sqlite3.OperationalError):  # The file works without it.
+        # Version 1 lacked auto_vacuum, and only VACUUM turns it on. After a failure, each start tries again.
+        if is_old or not self._pragma("auto_vacuum"):
+            with contextlib.suppress(sqlite3.OperationalError):
                 self.checkpoint(truncate=True)
-                if not self._pragma("auto_vacuum"):  # Version 1 lacked it, and only VACUUM turns it on.
-                    execute("PRAGMA auto_vacuum = INCREMENTAL")
-                    execute("VACUUM")
-                    self.checkpoint(truncate=True)
+                execute("PRAGMA auto_vacuum = INCREMENTAL")
+                execute("VACUUM")
+                self.checkpoint(truncate=True)
+        execute("PRAGMA secure_delete = ON")
         execute("PRAGMA temp_store = MEMORY")
         self._page_size = self._pragma("page_size")
         reserve = space_at(path).reserve
