@@ -1,94 +1,121 @@
-"""Importing `app.preload` once for all runs, unless that would make them share something."""
+"""Importing modules once for all runs, so that each run finds what its own import would have made.
 
-import _thread
-import fcntl
-import gc
+`sharing` refuses a preload that runs cannot each have a copy of, and `generators` gives each run its own
+random numbers. An import cannot be undone, so the fork server execs itself to be rid of one. What it has
+learnt by then travels in its setup.
+"""
+
+import builtins
+import io
 import os
-import stat
 import sys
 
-from . import orphans
+from . import django_site, generators, sharing, staleness
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from tempfile import TemporaryDirectory
+    from typing import Any
 
 
 def preload(modules: list[str]) -> tuple[list[str], str | None]:
-    """Imports the modules. Returns their source files, and the reason if runs must not be forked now."""
-    known_modules, known_fds = set(sys.modules), _open_files()
-    files: list[str] = []
-    refusal = None
+    known_modules, sources = set(sys.modules), list[str]()
+    refusal = _import_all(modules, sharing.open_files(), sources)
+    sharing.allow_threads()
+    return sources + _source_files(known_modules), refusal
+
+
+appended_files = sharing.appended_files
+
+
+def prepare(setup: "Any", began: int) -> bool:
+    """Imports the setup's modules, and stamps what they read. Returns False if an exec must follow."""
+    notes, stamps = setup.setdefault("preload_notes", {}), setup["stamps"]
+    known_modules, known_fds = set(sys.modules), sharing.open_files()
+    sources: list[str] = []
+    extras_refusal = None
+    generators.watch()
+    with _Reads() as reads:
+        refusal = _import_all(setup["preload"], known_fds, sources)
+        if not refusal and "without_extras" not in notes and django_site.import_extras():
+            django_site.disconnect()
+            extras_refusal = sharing.find(known_fds)
+    stamps.update(staleness.stamp_sources(sources + _source_files(known_modules), began))
+    stamps.update(reads.unchanged())
+    if refusal:
+        setup["refusal"] = refusal
+        return False
+    if extras_refusal:
+        print(f"The site's tasks and URLs are not preloaded: one of them {extras_refusal}", file=sys.stderr)
+        notes["without_extras"] = True
+        return False
+    if not generators.renew_in_runs(notes):
+        return False
+    sharing.allow_threads()
+    stamps.update({log: staleness.stamp_identity(log) for log in sharing.appended_files()})
+    return True
+
+
+def _import_all(modules: list[str], known_fds: dict[int, str], sources: list[str]) -> str | None:
+    """Returns the reason if runs must not be forked now. The files behind an error are added to `sources`."""
     for module in modules:
         try:
             __import__(module)
+            django_site.disconnect()
         except BaseException as error:
             import traceback
 
-            files = [frame.filename for frame in traceback.extract_tb(error.__traceback__)]
-            files += [error.filename] if isinstance(error, SyntaxError) and error.filename else []
-            refusal = f"{module} raised {type(error).__name__}: {error}"
-        else:
-            refusal = _find_shared(module, known_fds)
-        if refusal:
-            break
+            sources += [frame.filename for frame in traceback.extract_tb(error.__traceback__)]
+            sources += [error.filename] if isinstance(error, SyntaxError) and error.filename else []
+            return f"{module} raised {type(error).__name__}: {error}"
+        if shared := sharing.find(known_fds):
+            return f"{module} {shared}"
+    return None
+
+
+def _source_files(known_modules: set[str]) -> list[str]:
+    files = []
     for name, loaded in list(sys.modules.items()):
-        # `getattr` would make a lazy module load itself.
-        file = object.__getattribute__(loaded, "__dict__").get("__file__") if _is_module(loaded) else None
-        if name not in known_modules and isinstance(file, str) and not _is_standard(file):
-            files.append(file)
-    return files, refusal
-
-
-def appended_files() -> list[str]:
-    """The files, such as logs, that preloaded modules hold open."""
-    return [path for fd, path in _open_files().items() if fd > 2 and _is_appended(fd)]
-
-
-def _is_module(value: object) -> bool:
-    return issubclass(type(value), type(sys))
+        if name not in known_modules and issubclass(type(loaded), type(sys)):
+            # `getattr` would make a lazy module load itself.
+            file = object.__getattribute__(loaded, "__dict__").get("__file__")
+            if isinstance(file, str) and not _is_standard(file):
+                files.append(file)
+    return files
 
 
 def _is_standard(file: str) -> bool:
     return file.startswith(os.path.dirname(os.__file__) + "/") and "-packages/" not in file
 
 
-def _find_shared(module: str, known_fds: dict[int, str]) -> str | None:
-    if _thread._count() or len(os.listdir("/proc/self/task")) > 1:
-        return f"{module} starts a thread, which a fork would leave behind with its locks held"
-    if orphans.has_children():
-        return f"{module} starts a process, which every run would share"
-    for fd, target in _open_files().items():
-        if fd in known_fds:
-            continue
-        if b"\nlock:" in _read_proc(f"fdinfo/{fd}"):
-            return f"{module} holds a lock on {target}, which every run would share"
-        if not _is_appended(fd) and not stat.S_ISCHR(os.fstat(fd).st_mode):
-            what = "a socket" if target.startswith("socket:") else target
-            return f"{module} keeps {what} open, which every run would share"
-    if b" rw-s " in _read_proc("maps"):
-        return f"{module} maps shared memory, as a multiprocessing lock does, which every run would share"
-    if folders := _temporary_folders():
-        for folder in folders:
-            folder.cleanup()  # The fork server is about to exec, which runs no finalizer.
-        return f"{module} keeps a temporary directory, which the first run to end would delete"
-    return None
+class _Reads:
+    """Stands in for `open` during the imports, and stamps the files that they read, such as a `.env`.
 
+    An audit hook would see more, but it cannot be removed, and so it would slow every run.
+    """
 
-def _read_proc(name: str) -> bytes:
-    with open(f"/proc/self/{name}", "rb") as file:
-        return file.read()
+    def __init__(self) -> None:
+        self._open = builtins.open
+        self._stamps: staleness.Stamps | None = {}
 
+    def __enter__(self) -> "_Reads":
+        builtins.open = io.open = self
+        return self
 
-def _temporary_folders() -> "list[TemporaryDirectory[str]]":
-    kind = getattr(sys.modules.get("tempfile"), "TemporaryDirectory", None)
-    return [item for item in gc.get_objects() if type(item) is kind and os.path.exists(item.name)]
+    def __call__(self, file: "Any", mode: str = "r", *args: "Any", **kwargs: "Any") -> "Any":
+        is_named = isinstance(file, str | bytes | os.PathLike)
+        if self._stamps is not None and is_named and mode in ("r", "rt", "rb"):
+            path = os.path.abspath(os.fsdecode(file))
+            if os.path.isfile(path) and not path.startswith(("/proc/", "/sys/")):
+                self._stamps[path] = staleness.stamp(path)
+        return self._open(file, mode, *args, **kwargs)
 
+    def __exit__(self, *exception: object) -> None:
+        for module in (builtins, io):
+            if module.open is self:
+                module.open = self._open  # type: ignore[attr-defined]
+        # A module may have kept this object under the name `open`.
+        self._seen, self._stamps = self._stamps or {}, None
 
-def _is_appended(fd: int) -> bool:
-    return stat.S_ISREG(os.fstat(fd).st_mode) and bool(fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_APPEND)
-
-
-def _open_files() -> dict[int, str]:
-    links = {int(name): f"/proc/self/fd/{name}" for name in os.listdir("/proc/self/fd")}
-    return {fd: os.readlink(link) for fd, link in links.items() if os.path.islink(link)}
+    def unchanged(self) -> staleness.Stamps:
+        """A file that the import itself writes is left out, or else every fork server would be born stale."""
+        return {path: seen for path, seen in self._seen.items() if staleness.stamp(path) == seen}

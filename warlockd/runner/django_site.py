@@ -1,0 +1,94 @@
+"""What a fork server and a runner do for a Django site. An app without Django pays only for a look-up.
+
+`warlockd.contrib.django` does the rest. It comes from the app's own copy of warlockd, which may be older.
+"""
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_TASK_MODULES = ("django.tasks.base", "django_tasks.base")
+_NOT_SET_UP = ("AppRegistryNotReady", "ImproperlyConfigured")
+
+
+def import_module(name: str) -> None:
+    """Imports an action's module. If that needs Django to be set up, and it can be, sets it up first."""
+    try:
+        __import__(name)
+    except Exception as error:
+        kind = type(error)
+        needs_site = kind.__module__ == "django.core.exceptions" and kind.__name__ in _NOT_SET_UP
+        if not needs_site or _is_set_up() or not _integration("startup").has_settings():
+            raise
+    else:
+        return
+    _integration("startup").set_up()
+    __import__(name)
+
+
+def as_callable(target: "Any") -> "Any":
+    """Returns a function that runs a Django task. Anything else is returned as it is."""
+    for name in _TASK_MODULES:
+        if isinstance(target, getattr(sys.modules.get(name), "Task", ())):
+            _integration("startup").set_up()
+            return _integration("worker").as_action(target)
+    return target
+
+
+def disconnect() -> None:
+    """Closes what setting the site up has opened. Django connects again when a run needs it to."""
+    if databases := getattr(sys.modules.get("django.db"), "connections", None):
+        for database in _in_use(databases):
+            database.close()
+            if database.alias in getattr(database, "_connection_pools", ()):
+                database.close_pool()
+    # Not every cache can be closed, but each connects anew once it has been dropped.
+    handlers = [("django.core.cache", "caches"), ("django.tasks", "task_backends")]
+    for module, name in [*handlers, ("django_tasks", "task_backends")]:
+        if handler := getattr(sys.modules.get(module), name, None):
+            for alias in handler if _in_use(handler) else ():
+                if hasattr(handler._connections, alias):
+                    del handler[alias]
+
+
+def import_extras() -> bool:
+    """Loads what a site's tasks are likely to need. Returns False if the app is no site with such tasks."""
+    if not _is_set_up() or not getattr(sys.modules["django.conf"].settings, "is_overridden", bool)("TASKS"):
+        return False
+    from django.apps import apps
+    from django.conf import settings
+    from django.db import connections
+
+    project = (settings.SETTINGS_MODULE or "").partition(".")[0]
+    packages = [project, *(app.name for app in apps.get_app_configs())]
+    modules = [f"{package}.tasks" for package in packages if package]
+    # The URLs lead to the views, and the views to the tasks that they enqueue.
+    for module in [*modules, getattr(settings, "ROOT_URLCONF", "")]:
+        _attempt(__import__, module)
+    for alias in connections:
+        _attempt(lambda alias: connections[alias].ops.compiler("SQLCompiler"), alias)
+    for model in apps.get_models():
+        _attempt(model._meta.get_fields)
+    return True
+
+
+def _attempt(function: "Any", *args: object) -> None:
+    try:
+        function(*args)
+    except BaseException:
+        return  # A run that needs this does it again, and reports the error.
+
+
+def _in_use(handler: "Any") -> "list[Any]":
+    """A handler that has not read its settings has no connection, and there may be no settings to read."""
+    return list(handler.all(initialized_only=True)) if "settings" in vars(handler) else []
+
+
+def _is_set_up() -> bool:
+    return bool(getattr(getattr(sys.modules.get("django.apps"), "apps", None), "ready", False))
+
+
+def _integration(name: str) -> "Any":
+    return __import__(f"warlockd.contrib.django.{name}", fromlist=["_"])
