@@ -93,7 +93,7 @@ class ConfigSource:
         self._cwd = cwd or files.working_directory()
         self._anew = partial(ConfigSource, file, environment, system=system, uid=uid, cwd=self._cwd)
         named = file or (SYSTEM_FILE if system else None)
-        self._file = named and files.locate(self._cwd, named)
+        self._file = self._named = named and files.locate(self._cwd, named)
         self._context = Context(
             environment or os.environ.get("APPLICATION_ENV") or None,
             "production" if system else "development",
@@ -170,12 +170,12 @@ class ConfigSource:
         names = listing if isinstance(listing, list) else []
         folder_problem = Problem(folder, listing.cause) if isinstance(listing, Unreadable) else None
         apps: dict[str, list[str]] = {}
-        contents = {main: files.read(main, root_only=self._system)}
+        contents = {main: files.read(main, root_only=self._system, named=self._named)}
         for name in names:
             if is_app_file(name):
                 path = os.path.join(folder, name)
                 apps.setdefault(name.rpartition(".")[0], []).append(path)
-                contents[path] = files.read(path, root_only=self._system)
+                contents[path] = files.read(path, root_only=self._system, named=self._named)
         strays = [os.path.join(folder, name) for name in names if name.lower().endswith(_MISTAKEN_SUFFIXES)]
         return _Survey(main, contents, apps, strays, folder_problem)
 
