@@ -66,6 +66,22 @@ class Setup(Struct):
     max_message: int
 
 
+class CommandSetup(Struct, gc=False):
+    """Where a command runs. Its runner applies this, so that none of it acts on an interpreter."""
+
+    base: Raw
+    """The variables under those of `env_file` and the job, as JSON. Null keeps the fork server's."""
+    directory: str | None
+    """None keeps the fork server's."""
+    env_file: str | None
+    python: str
+    """If this interpreter is a virtualenv's, that virtualenv's programs come first on PATH."""
+    app_user: tuple[int, tuple[int, ...], str] | None = None
+    """The uid, groups and name of the app's user, if the command runs as someone else."""
+    empty_directory: str = ""
+    """Where it runs if `app_user` can change `directory`."""
+
+
 class Job(Struct, gc=False):
     """What a runner is told about its one run."""
 
@@ -87,6 +103,7 @@ class Job(Struct, gc=False):
     stdin: str | None = None
     """What a command reads as its standard input."""
     leave_running: bool = False
+    command_setup: CommandSetup | None = None
 
 
 class RunSpec(NamedTuple):

@@ -1,4 +1,4 @@
-"""Turning a fresh interpreter into an app's: its variables, working directory and import paths."""
+"""Giving a fork server or a command its app's variables, working directory and import paths."""
 
 import os
 import re
@@ -7,6 +7,9 @@ from importlib.machinery import ModuleSpec, PathFinder
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from typing import Any
+
     from .inputs import Setup
 
 _ENTRY = r"""(?x) [ \t]* (?: [#;].* | (?:export[ \t]+)? ([A-Za-z_]\w*) [ \t]* = (?:
@@ -49,10 +52,8 @@ def read_env_file(path: str) -> dict[str, str]:
 
 def enter(setup: "Setup", own_modules: set[str]) -> None:
     """Makes this process look as a script of the app's would at its first line."""
-    try:
-        os.chdir(setup["directory"])
-    except OSError as error:
-        raise CannotStart(f"cannot enter the directory {setup['directory']}: {error.strerror}") from None
+    _change_directory(setup["directory"])
+    os.environ.update(_path_for(sys.executable, os.environ))
     if setup["path"]:
         asked_for = filter(None, setup["overrides"].get("PYTHONPATH", "").split(":"))
         sys.path[:] = [*asked_for, *setup["path"]]
@@ -68,3 +69,46 @@ def enter(setup: "Setup", own_modules: set[str]) -> None:
         stems = [os.path.join(folder, name.partition(".")[0]) for folder in ahead]
         if any(os.path.isfile(stem + ending) for stem in stems for ending in (".py", "/__init__.py")):
             del sys.modules[name]
+
+
+def prepare_command(job: "Mapping[str, Any]") -> None:
+    """Gives this runner the directory and the variables of its command, which its fork server never has."""
+    setup, app_user = job["command_setup"], None
+    directory, env_file = setup["directory"], setup["env_file"]
+    if setup["app_user"]:
+        from .trust import AppUser
+
+        app_user = AppUser(*setup["app_user"])
+        if env_file and app_user.can_change(env_file):
+            env_file = None
+        if app_user.can_change(directory):
+            app_user.refuse(directory := setup["empty_directory"])
+    variables = dict(os.environ) if setup["base"] is None else setup["base"]
+    if directory:
+        _change_directory(directory)
+    if env_file:
+        variables |= read_env_file(env_file)
+    variables |= job["env"]
+    variables |= _path_for(setup["python"], variables)
+    if app_user:
+        variables = app_user.without_own_code(variables)
+    os.environ.clear()
+    os.environ.update(variables)
+    if app_user and "command" in job["action"]:
+        app_user.check_command(job["action"]["command"], variables)
+
+
+def _change_directory(directory: str) -> None:
+    try:
+        os.chdir(directory)
+    except OSError as error:
+        raise CannotStart(f"cannot enter the directory {directory}: {error.strerror}") from None
+
+
+def _path_for(python: str, variables: "Mapping[str, str]") -> dict[str, str]:
+    """PATH with a virtualenv's programs first, or nothing if the interpreter is not a virtualenv's."""
+    programs = os.path.dirname(python)
+    if not programs or not os.path.isfile(os.path.join(os.path.dirname(programs), "pyvenv.cfg")):
+        return {}
+    others = (folder for folder in variables.get("PATH", os.defpath).split(":") if folder != programs)
+    return {"PATH": ":".join([programs, *others])}
