@@ -52,7 +52,8 @@ def exit_status(task: Task) -> int:
 
 
 def report_failure(task: Task) -> None:
-    if task.status is not Status.COMPLETE and task.status.is_over:
+    """A complete task has an error if its result could not be kept."""
+    if task.status.is_over and (task.error or task.status is not Status.COMPLETE):
         report_error(f"warlockd: {phrases.short(task.id)} {phrases.outcome(task)}", task.error)
 
 

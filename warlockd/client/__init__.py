@@ -1,10 +1,14 @@
 """The library through which an application submits tasks and asks about them.
 
 Start at `methods`, which has every public method, written once as a coroutine. A method checks its
-arguments (`fields`, `actions`) and runs a request from `operations`, which knows when to resend. A
+arguments (`fields`) and runs a request from `operations`, which knows when to resend. A
 `transport` finds the daemon and supplies a `connection`, and `results` turns the reply into a `Task` or a
 `Run`. Only the transport differs between the two clients: the one in `asynchronous` suspends to wait, and
 the one in `blocking` blocks the thread.
+
+`submissions` builds the request that makes a task. It takes the action from `actions`, which looks for a
+name that a run can import (`names`, `modules`) and otherwise makes a pickle (`by_value`). It adds the
+caller's `context`, with an `interpreter` that can run it.
 
 Applications pay for what this package imports, so it uses only light parts of the standard library, and
 loads cloudpickle only to send a closure.

@@ -3,9 +3,11 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import Generator
+import threading
+from collections.abc import AsyncIterator, Generator
 from typing import Any, Generic, Self, TypeVar
 
+from warlockd.client import clock
 from warlockd.client.connection import TIMED_OUT, Connection, fatal_answer
 from warlockd.client.methods import ClientMethods
 from warlockd.client.operations import Call, Feed, event_feed, output_feed
@@ -15,6 +17,37 @@ from warlockd.client.transport import Transport
 T = TypeVar("T")
 
 _MAX_UNREAD = 1000
+_MAX_CLOCK_SKEW = 0.5
+
+
+def _timeout(seconds: float | None) -> contextlib.AbstractAsyncContextManager[object]:
+    """Works like `asyncio.timeout`, even while a tool such as freezegun has stopped the loop's clock."""
+    if seconds is None or abs(asyncio.get_running_loop().time() - clock.now()) < _MAX_CLOCK_SKEW:
+        return asyncio.timeout(seconds)
+    return _timeout_by_thread(seconds)
+
+
+@contextlib.asynccontextmanager
+async def _timeout_by_thread(seconds: float) -> AsyncIterator[None]:
+    loop = asyncio.get_running_loop()
+
+    def expire() -> None:
+        if is_waiting:
+            scope.reschedule(float("-inf"))
+
+    def ring() -> None:
+        with contextlib.suppress(RuntimeError):  # The loop has been closed.
+            loop.call_soon_threadsafe(expire)
+
+    async with asyncio.timeout(None) as scope:
+        timer, is_waiting = threading.Timer(min(seconds, threading.TIMEOUT_MAX), ring), True
+        timer.daemon = True
+        timer.start()
+        try:
+            yield
+        finally:
+            is_waiting = False
+            timer.cancel()
 
 
 class _Connection(Connection):
@@ -41,7 +74,7 @@ class _Connection(Connection):
         if self.is_open and inbox.qsize() == _MAX_UNREAD // 2:
             self._loop.add_reader(self._socket.fileno(), self._route)
         try:
-            async with asyncio.timeout(timeout):
+            async with _timeout(timeout):
                 return await inbox.get()
         except TimeoutError:
             return TIMED_OUT
@@ -115,7 +148,9 @@ class AsyncTransport(Transport):
         return connection
 
     async def sleep(self, seconds: float) -> None:
-        await asyncio.sleep(seconds)
+        with contextlib.suppress(TimeoutError):
+            async with _timeout(seconds):
+                await asyncio.Future()
 
     def close(self) -> None:
         while self._by_loop:

@@ -1,20 +1,22 @@
 """`Client`, whose methods block the calling thread.
 
 The methods are coroutines, shared with `AsyncClient`. A coroutine suspends only where something that it
-awaits does, and the transport here never does: it blocks in `poll` or `sleep` instead. One `send` therefore
+awaits does, and the transport here never does: it blocks in `poll` or `select` instead. One `send` therefore
 runs a whole method, with no event loop, and asyncio is never imported.
+
+The functions of `select` are looked up at each call, so that gevent and eventlet can patch them at any time.
 """
 
 import contextlib
 import os
 import select
-import time
 from _socket import SHUT_RDWR
 from collections import deque
 from collections.abc import Callable, Coroutine
 from functools import wraps
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
+from warlockd.client import clock
 from warlockd.client.connection import TIMED_OUT, Connection
 from warlockd.client.methods import BaseClient, ClientMethods
 from warlockd.client.operations import Feed, event_feed, output_feed
@@ -47,12 +49,10 @@ class _Connection(Connection):
         self._answers: deque[Json] = deque()
 
     async def receive(self, ref: int, timeout: float | None) -> Json | None:
-        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-        poll = select.poll()
+        deadline = clock.now() + (float("inf") if timeout is None else timeout)
         while self.is_open and not self._answers:
-            left = max(0, deadline - time.monotonic())
-            poll.register(self._socket, select.POLLIN | (select.POLLOUT if self._unsent else 0))
-            if poll.poll(1000 * min(left, _MAX_POLL_SECONDS)):
+            left = max(0, deadline - clock.now())
+            if self._wait_until_ready(min(left, _MAX_POLL_SECONDS)):
                 self._exchange()
             elif left <= _MAX_POLL_SECONDS:
                 return TIMED_OUT
@@ -71,6 +71,15 @@ class _Connection(Connection):
         if not self.is_inherited:
             with contextlib.suppress(OSError):
                 self._socket.shutdown(SHUT_RDWR)
+
+    def _wait_until_ready(self, seconds: float) -> bool:
+        # eventlet removes `poll`. Its `select` lets other green threads run, and takes any descriptor.
+        descriptor = self._socket.fileno()
+        if not hasattr(select, "poll"):
+            return any(select.select([descriptor], [descriptor] if self._unsent else [], [], seconds))
+        poll = select.poll()
+        poll.register(descriptor, select.POLLIN | (select.POLLOUT if self._unsent else 0))
+        return bool(poll.poll(1000 * seconds))
 
     def _exchange(self) -> None:
         if self._unsent:
@@ -103,7 +112,7 @@ class _Pool(Transport):
         return _Connection(path, self)
 
     async def sleep(self, seconds: float) -> None:
-        time.sleep(seconds)
+        select.select([], [], [], seconds)  # Tests often replace `time.sleep` with something that returns.
 
     def keep(self, connection: _Connection) -> None:
         if len(self._idle) < _MAX_IDLE:

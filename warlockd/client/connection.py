@@ -3,6 +3,7 @@
 import json
 import os
 from _socket import AF_UNIX, MSG_NOSIGNAL, SOCK_NONBLOCK, SOCK_STREAM, socket
+from typing import Any
 
 from warlockd.client.results import Json
 from warlockd.errors import PermissionDenied
@@ -93,13 +94,23 @@ class Connection:
 
     def _parse(self, line: bytearray) -> Json:
         try:
-            answer: Json = json.loads(line.decode())
+            answer: Json = _decode(line.decode())
             answer["ref"]
         except (ValueError, TypeError, KeyError):
             return fatal_answer(
                 f"what listens on {self.path} does not answer as warlockd does: check the path"
             )
         return answer
+
+
+def _decode(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        # A stored result may hold a longer integer than this process lets `int` read from text.
+        from decimal import Decimal
+
+        return json.loads(text, parse_int=lambda digits: int(Decimal(digits)))
 
 
 def fatal_answer(message: str) -> Json:

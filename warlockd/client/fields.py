@@ -1,7 +1,5 @@
 """Checks the arguments of a client's methods, and converts them to the fields of a request."""
 
-import os
-import sys
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 
@@ -26,15 +24,6 @@ def task_filter(
     for name, time in (("since", since), ("until", until)):
         where[name] = None if time is None else to_timestamp(name, time)
     return {name: value for name, value in where.items() if value is not None}
-
-
-def own_context() -> Json:
-    """What a run needs in order to import and find files as the caller does."""
-    try:
-        directory = os.getcwd()
-    except FileNotFoundError:
-        raise InvalidTask("the working directory has been deleted: change to one that exists") from None
-    return {"python": sys.executable, "directory": directory, "path": [*map(str, sys.path)]}
 
 
 def to_seconds(name: str, value: Duration) -> float:

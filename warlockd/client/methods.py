@@ -6,15 +6,14 @@ from datetime import datetime
 from operator import itemgetter
 from typing import Any
 
+from warlockd.client import actions
 from warlockd.client.actions import ActionLike
 from warlockd.client.fields import Duration, task_filter, to_seconds, to_timestamp
-from warlockd.client.operations import Call, Wait, read_pages
+from warlockd.client.operations import Call, RawCall, Wait, read_pages
 from warlockd.client.results import Json, Run, Task, read_run, read_task
 from warlockd.client.submissions import Draft, Place, draft_batch, draft_one, options
 from warlockd.client.transport import Transport
 from warlockd.protocol import new_ids
-
-_read_ids = itemgetter("ids")
 
 
 class BaseClient:
@@ -22,7 +21,6 @@ class BaseClient:
 
     _transport_class: type[Transport]
     _inherit_env = True
-    """A client that version 0.1 pickled has no such attribute of its own."""
 
     def __init__(
         self,
@@ -37,11 +35,12 @@ class BaseClient:
 
         The caller's own context includes its environment, unless `inherit_env` is false.
         """
-        # A stored closure may hold a pickled client, so these attributes must keep their names.
+        # A stored closure may hold a pickled client, so these three attributes must keep their names.
         self._link = self._transport_class(socket, to_seconds("connect_timeout", connect_timeout))
         self._app = app
         self._env = dict(env) if env else None
-        self._inherit_env = inherit_env
+        if not inherit_env:  # An interval whose closure holds a client is known by the bytes of its pickle.
+            self._inherit_env = False
 
     @property
     def _transport(self) -> Transport:
@@ -58,6 +57,7 @@ class BaseClient:
         *,
         name: str | None = None,
         preload: Sequence[str] = (),
+        source_of: object = None,
         at: datetime | None = None,
         tag: str | None = None,
         overwrite: bool = False,
@@ -65,7 +65,8 @@ class BaseClient:
     ) -> Draft:
         """Builds a submission for `_send`, without talking to the daemon. This is for integrations.
 
-        `name` labels the task in listings, and its fork server imports the modules in `preload`.
+        `name` labels the task in listings, and its fork server imports the modules in `preload`. If the
+        action only calls another function, that is `source_of`: its file decides whose task this is.
         """
         fields = options(**options_of_exec)
         if name is not None:
@@ -74,13 +75,8 @@ class BaseClient:
             fields["preload"] = list(preload)
         if at is not None:
             fields["at"] = to_timestamp("at", at)
-        return draft_one(self._place, fields, action, params, tag, overwrite)
-
-    async def _submit(self, draft: Draft) -> list[str]:
-        call: Call[list[str]] = Call(
-            "submit", draft.request, _read_ids, task_id=draft.id if draft.ids else None
-        )
-        return await call.run(self._link)
+        source = None if source_of is None else actions.source_of(source_of)
+        return draft_one(self._place, fields, action, params, tag, overwrite, source)
 
 
 class ClientMethods(BaseClient):
@@ -110,7 +106,7 @@ class ClientMethods(BaseClient):
         fields = options(
             timeout, kwargs, retries, rerun_interrupted, priority, queue, rlimits, grace, retry_timeouts
         )
-        return (await self._submit(draft_one(self._place, fields, action, params, tag, overwrite)))[0]
+        return (await draft_one(self._place, fields, action, params, tag, overwrite).submit(self._link))[0]
 
     async def exec_delay(
         self,
@@ -135,7 +131,7 @@ class ClientMethods(BaseClient):
             timeout, kwargs, retries, rerun_interrupted, priority, queue, rlimits, grace, retry_timeouts
         )
         fields["delay"] = to_seconds("delay", delay)
-        return (await self._submit(draft_one(self._place, fields, action, params, tag, overwrite)))[0]
+        return (await draft_one(self._place, fields, action, params, tag, overwrite).submit(self._link))[0]
 
     async def schedule(
         self,
@@ -160,7 +156,7 @@ class ClientMethods(BaseClient):
             timeout, kwargs, retries, rerun_interrupted, priority, queue, rlimits, grace, retry_timeouts
         )
         fields["at"] = to_timestamp("when", when)
-        return (await self._submit(draft_one(self._place, fields, action, params, tag, overwrite)))[0]
+        return (await draft_one(self._place, fields, action, params, tag, overwrite).submit(self._link))[0]
 
     async def interval(
         self,
@@ -185,7 +181,7 @@ class ClientMethods(BaseClient):
             timeout, kwargs, retries, rerun_interrupted, priority, queue, rlimits, grace, retry_timeouts
         )
         fields["every"] = to_seconds("period", seconds)
-        return (await self._submit(draft_one(self._place, fields, action, params, tag, overwrite)))[0]
+        return (await draft_one(self._place, fields, action, params, tag, overwrite).submit(self._link))[0]
 
     async def exec_many(
         self,
@@ -209,11 +205,11 @@ class ClientMethods(BaseClient):
         )
         if delay is not None:
             fields["delay"] = to_seconds("delay", delay)
-        return await self._submit(draft_batch(self._place, fields, action, list_of_params))
+        return await draft_batch(self._place, fields, action, list_of_params).submit(self._link)
 
     async def _send(self, draft: Draft) -> str:
         """Submits what `_draft` built, and returns the task's id."""
-        return (await self._submit(draft))[0]
+        return (await draft.submit(self._link))[0]
 
     async def get(self, task_id: str) -> Task:
         """Returns the task as it stands. Every method accepts a unique prefix of an id."""
@@ -297,7 +293,7 @@ class ClientMethods(BaseClient):
 
     async def request(self, /, op: str, **fields: Any) -> Json:
         """Makes any request of the protocol that has one answer, such as "reload". It is never resent."""
-        return await Call(op, fields, dict, repeatable=False).run(self._transport)
+        return await RawCall(op, fields).run(self._transport)
 
     async def daemon_pid(self) -> int:
         """Returns the daemon's pid as this process sees it: 0 if the daemon is in another container."""

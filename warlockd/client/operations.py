@@ -6,11 +6,13 @@ These coroutines await nothing but their transport and its connections. Both cli
 import io
 import itertools
 import json
-import time
+import os
+import re
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 from warlockd import errors
+from warlockd.client import clock
 from warlockd.client.connection import TIMED_OUT, Connection
 from warlockd.client.results import Event, Json, read_event
 from warlockd.client.transport import Transport
@@ -34,21 +36,25 @@ _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",",
 def encode_request(op: str, fields: Json, members: str = "") -> bytes:
     """Returns a request without its `ref` and closing brace. `members` is JSON that is already encoded."""
     try:
-        request = (_encode({"op": op, "v": VERSION, **fields})[:-1] + members).encode()
+        request = (_encode({"op": op, **fields, "v": VERSION})[:-1] + members).encode()
     except RecursionError:
         raise InvalidTask(_TOO_DEEP) from None
     except UnicodeEncodeError as error:
         field = next(name for name, value in fields.items() if error.object[error.start] in _encode(value))
-        where = "the working directory or the import path" if field == "context" else field
-        raise InvalidTask(f"{where} holds text that is not UTF-8, which JSON cannot carry") from None
+        raise InvalidTask(f"{field} holds text that is not UTF-8, which JSON cannot carry") from None
     except (TypeError, ValueError) as error:
         raise InvalidTask(f"the options must be JSON: {error}") from None
+    check_size(request)
+    if len(request) > 2 * MAX_DEPTH and nests_deeper(request, MAX_DEPTH + 2):
+        raise InvalidTask(_TOO_DEEP)
+    return request
+
+
+def check_size(request: bytes) -> bytes:
     if len(request) > MAX_MESSAGE - _ROOM_FOR_REF:
         raise InvalidTask(
             f"the request is over the limit of {MAX_MESSAGE >> 20} MiB: pass a path, not the data"
         )
-    if len(request) > 2 * MAX_DEPTH and nests_deeper(request, MAX_DEPTH + 2):
-        raise InvalidTask(_TOO_DEEP)
     return request
 
 
@@ -63,6 +69,8 @@ class Call(Generic[T]):
     request is then sent again, which is safe for a submission because the client chose the task's id. If
     no answer ever comes, the error carries `task_id`, so that the caller can look the task up later.
     """
+
+    _is_callers_own = False
 
     def __init__(
         self,
@@ -123,6 +131,11 @@ class Call(Generic[T]):
     def outcome(self, answer: Json) -> T:
         if not (failure := answer.get("error")):
             return self._read(answer["ok"])
+        if not self._is_callers_own and (field := re.search(r"unknown field `(\w+)`$", failure["message"])):
+            raise InvalidTask(
+                f"the daemon is older than this client, and does not know `{field[1]}`: "
+                "upgrade the daemon's warlockd, and restart it"
+            )
         kind: type[WarlockdError] = getattr(errors, failure["type"], WarlockdError)
         error = kind(failure["message"], failure.get("task_id"))
         if isinstance(error, Unavailable):
@@ -149,20 +162,34 @@ class Call(Generic[T]):
         return error
 
 
+class RawCall(Call[Json]):
+    """A request that the caller wrote. Repeating it may not be safe, and an unknown field may be a slip."""
+
+    _is_callers_own = True
+
+    def __init__(self, op: str, fields: Json) -> None:
+        super().__init__(op, fields, dict, repeatable=False)
+
+
+def _waiting_run() -> str | None:
+    """The task whose run this process belongs to. The daemon lends its slot to the task that it waits for."""
+    return os.environ.get("WARLOCKD_TASK_ID") or None
+
+
 class Wait(Call[T]):
     """A wait for a task's end. It may take any time, so it is resent after any number of restarts."""
 
     def __init__(self, task_id: str, timeout: float | None, read: Callable[[Any], T]) -> None:
-        self._fields: Json = {"id": task_id, "timeout": timeout}
+        self._fields: Json = {"id": task_id, "timeout": timeout, "run": _waiting_run()}
         super().__init__("wait", self._fields, read)
-        self._deadline = None if timeout is None else time.monotonic() + timeout
+        self._deadline = None if timeout is None else clock.now() + timeout
 
     def _answer_timeout(self) -> float | None:
-        return None if self._deadline is None else max(0, self._deadline - time.monotonic()) + 1
+        return None if self._deadline is None else max(0, self._deadline - clock.now()) + 1
 
     def _pause_after_loss(self) -> float:
         if self._deadline is not None:
-            self._fields["timeout"] = max(0, self._deadline - time.monotonic())
+            self._fields["timeout"] = max(0, self._deadline - clock.now())
             self._request = _encode_given("wait", self._fields)
             if not self._fields["timeout"] and self._losses > _MAX_LOSSES:
                 raise self._timed_out()
@@ -254,4 +281,4 @@ def output_feed(task_id: str) -> Feed[str]:
             seen.write(text)
         return text or None
 
-    return Feed("follow", {"id": task_id}, read)
+    return Feed("follow", {"id": task_id, "run": _waiting_run()}, read)

@@ -10,23 +10,16 @@ import io
 import pickle
 from typing import Any
 
-import cloudpickle
-
 _MAX_UNSHARED_LENGTH = 256
 
 
-def dumps(function: object) -> bytes:
-    with io.BytesIO() as file:
-        _Pickler(file).dump(function)
-        return file.getvalue()
-
-
-class _Pickler(pickle._Pickler):
+class StablePickler(pickle._Pickler):
     """Extends the pure Python pickler, because the C pickler has no hook for sets."""
 
-    def __init__(self, file: io.BytesIO) -> None:
+    def __init__(self, file: io.BytesIO, by_value: Any) -> None:
+        """`by_value` is a pickler of cloudpickle's, which says how to copy functions and classes."""
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
-        self._by_value = cloudpickle.Pickler(file)
+        self._by_value = by_value
         self.dispatch_table = self._by_value.dispatch_table
 
     def reducer_override(self, value: Any) -> Any:

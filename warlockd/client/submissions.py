@@ -2,15 +2,20 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from warlockd import values
 from warlockd.client.actions import ActionLike, encode_action
-from warlockd.client.fields import Duration, own_context, to_seconds
-from warlockd.client.operations import encode_request
+from warlockd.client.context import own_context
+from warlockd.client.fields import Duration, to_seconds
+from warlockd.client.operations import Call, check_size, encode_request
 from warlockd.client.results import Json
+from warlockd.client.transport import Transport
 from warlockd.errors import InvalidTask
 from warlockd.protocol import new_ids
+
+_read_ids = itemgetter("ids")
 
 
 class Draft(NamedTuple):
@@ -18,10 +23,21 @@ class Draft(NamedTuple):
 
     ids: list[str]
     request: bytes
+    problem: str | None
+    """Why no function can run in the caller's own context. Only the daemon knows if the task needs that."""
 
     @property
     def id(self) -> str:
         return self.ids[0]
+
+    async def submit(self, transport: Transport) -> list[str]:
+        call: Call[list[str]] = Call("submit", self.request, _read_ids, task_id=self.id if self.ids else None)
+        try:
+            return await call.run(transport)
+        except InvalidTask as error:
+            if self.problem and "needs an interpreter" in str(error):
+                raise InvalidTask(f"{self.problem}. A configured app can run the task: pass app=") from None
+            raise
 
 
 class Place(NamedTuple):
@@ -67,13 +83,20 @@ def options(
 
 
 def draft_one(
-    place: Place, fields: Json, action: ActionLike, params: Sequence[Any], tag: str | None, overwrite: bool
+    place: Place,
+    fields: Json,
+    action: ActionLike,
+    params: Sequence[Any],
+    tag: str | None,
+    overwrite: bool,
+    source: bytes | None = None,
 ) -> Draft:
+    """`source` replaces the action's own."""
     if tag is not None:
         fields["tag"] = tag
     if overwrite:
         fields["overwrite"] = True
-    return _draft(place, fields, action, new_ids(1), _encode_values("params", _check_params(params)))
+    return _draft(place, fields, action, new_ids(1), _encode_values("params", _check_params(params)), source)
 
 
 def draft_batch(place: Place, fields: Json, action: ActionLike, list_of_params: Any) -> Draft:
@@ -91,20 +114,26 @@ def draft_batch(place: Place, fields: Json, action: ActionLike, list_of_params: 
         members = f',"batch":[{",".join(texts)}]'
         if any(types):
             members += f',"batch_types":[{",".join(each or "null" for each in types)}]'
-    return _draft(place, fields, action, new_ids(len(batch)), members)
+    return _draft(place, fields, action, new_ids(len(batch)), members, None)
 
 
-def _draft(place: Place, fields: Json, action: ActionLike, ids: list[str], members: str) -> Draft:
-    fields["action"], fields["ids"] = encode_action(action, stable="every" in fields), ids
+def _draft(
+    place: Place, fields: Json, action: ActionLike, ids: list[str], members: str, source: bytes | None
+) -> Draft:
+    encoded = encode_action(action, stable="every" in fields)
+    fields["action"], fields["ids"] = encoded.value, ids
     if "kwargs" in fields:
         members += _encode_values("kwargs", fields.pop("kwargs"))
     if place.env:
         fields["env"] = place.env
     if app := place.app or os.environ.get("WARLOCKD_APP"):
         fields["app"] = app
-    else:
-        fields["context"] = own_context()
-    return Draft(ids, encode_request("submit", fields, members))
+        return Draft(ids, encode_request("submit", fields, members), None)
+    context, problem = own_context(inherit_env=place.inherit_env)
+    request = b"".join(
+        [encode_request("submit", fields, members), context, encoded.source if source is None else source]
+    )
+    return Draft(ids, check_size(request), problem)
 
 
 def _check_params(params: Sequence[Any] | None) -> Sequence[Any]:
@@ -115,7 +144,7 @@ def _check_params(params: Sequence[Any] | None) -> Sequence[Any]:
 
 def _encode_values(name: str, value: object) -> str:
     """Returns the members of the request that carry the value."""
-    if value == ():
+    if type(value) is tuple and not value:
         return ""
     text, types = _encode(name, value)
     return f',"{name}":{text}' if types is None else f',"{name}":{text},"{name}_types":{types}'

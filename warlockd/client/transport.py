@@ -1,9 +1,9 @@
 """Finds the daemon's socket, and supplies connections to it."""
 
 import os
-import time
 from typing import Any
 
+from warlockd.client import clock
 from warlockd.client.connection import Connection
 from warlockd.errors import PermissionDenied, Unavailable
 from warlockd.protocol import SYSTEM_SOCKET, known_sockets
@@ -39,7 +39,7 @@ class Transport:
 
     async def connect(self, path: str | None = None, *, is_private: bool = False) -> Connection:
         """Returns a connection to the daemon on `path`, or else to the first that is found."""
-        deadline, pause = time.monotonic() + self._connect_timeout, 0.005
+        deadline, pause = clock.now() + self._connect_timeout, 0.005
         while True:
             # Look again after each pause, since another call may have connected meanwhile.
             if not is_private and (known := self.reuse()) and path in (None, known.path):
@@ -48,7 +48,7 @@ class Transport:
             paths = [chosen] if chosen else known_sockets()
             if connection := self._open_first(paths, is_private):
                 return connection
-            if (left := deadline - time.monotonic()) <= 0:
+            if (left := deadline - clock.now()) <= 0:
                 raise self._not_listening(paths)
             pause = min(2 * pause, 0.05)
             await self.sleep(min(pause, left))

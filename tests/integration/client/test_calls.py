@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.daemon import Daemon
 from tests.support.waiting import PATIENCE
-from warlockd import Command, DuplicateTag, InvalidTask, UnknownTask, WarlockdError, errors
+from warlockd import Command, DuplicateTag, InvalidTask, UnknownTask, WarlockdError
 
 
 @pytest.fixture(scope="module")
@@ -178,11 +178,14 @@ def test_bad_input_is_refused_with_its_cause(client, new_client, shared):
         ("delay True", lambda: client.exec_delay(True, jobs.nothing)),
         ("period", lambda: client.interval(0, jobs.nothing)),
         ("timeout -1", lambda: client.exec(jobs.nothing, timeout=-1)),
-        ("JSON.*set", lambda: client.exec(jobs.echo, [{1}])),
-        ("JSON", lambda: client.exec(jobs.echo, [float("nan")])),
-        ("JSON", lambda: client.exec(jobs.echo, ["\udc80"])),
-        ("JSON", lambda: client.exec(jobs.echo, circle)),
-        ("JSON.*bytes", lambda: client.exec(jobs.echo, kwargs={"k": b""})),
+        ("params cannot be sent.*complex", lambda: client.exec(jobs.echo, [{1j}])),
+        ("not UTF-8", lambda: client.exec(jobs.echo, ["\udc80"])),
+        ("tag holds text that is not UTF-8", lambda: client.exec(jobs.echo, tag="\udc80")),
+        ("holds itself", lambda: client.exec(jobs.echo, circle)),
+        ("kwargs cannot be sent.*object", lambda: client.exec(jobs.echo, kwargs={"k": object()})),
+        ("both become '1'", lambda: client.exec(jobs.echo, [{1: "a", "1": "b"}])),
+        ("both become 'null'", lambda: client.exec_many(jobs.echo, [[], [{"k": {None: 1, "null": 2}}]])),
+        ("grace -1", lambda: client.exec(jobs.nothing, grace=-1)),
         (r"write \[value\]", lambda: client.exec(jobs.echo, "abc")),
         (r"write \[value\]", lambda: client.exec_many(jobs.echo, [1, 2])),
         ("list_of_params", lambda: client.exec_many(jobs.echo, None)),
@@ -211,13 +214,12 @@ def test_the_largest_and_deepest_arguments_pass(client):
     assert client.wait(client.exec("builtins:list", nested(200)), PATIENCE).result == nested(199)
 
 
-def test_inside_a_run_wait_needs_a_timeout(shared):
-    client = shared.client.connect()  # The closures take a copy of it, without its connection.
-    assert shared.run(lambda: client.wait(client.exec("jobs:add", [1, 2]), PATIENCE).result).result == 3
-    assert "needs a timeout" in shared.run(lambda: client.wait("0" * 20)).error
+def test_inside_a_run_wait_needs_no_timeout(shared):
+    client = shared.client.connect()  # The closure takes a copy of it, without its connection.
+    assert shared.run(lambda: client.wait(client.exec("jobs:add", [1, 2])).result).result == 3
 
 
-@pytest.mark.parametrize("kind", [kind for kind in vars(errors).values() if isinstance(kind, type)])
+@pytest.mark.parametrize("kind", [WarlockdError, *WarlockdError.__subclasses__()])
 def test_errors_can_be_copied_and_pickled(kind):
     error = kind("what and how", "1234")
     for twin in (error, copy.copy(error), copy.deepcopy(error), pickle.loads(pickle.dumps(error))):

@@ -5,7 +5,7 @@ import sys
 
 SCRIPT = """
 import enum, sys
-from warlockd.client.stable_pickle import dumps
+from warlockd.client.by_value import dumps
 
 class Colour(enum.Enum):
     RED = "red"
@@ -23,7 +23,7 @@ WARM = frozenset(Colour)
 def main():
     return Cache().size(), Colour.RED in WARM, [word in {"x", "y", "z"} for word in "xq"]
 
-sys.stdout.buffer.write(dumps(main))
+sys.stdout.buffer.write(dumps(main, stable=True)[0])
 """
 
 

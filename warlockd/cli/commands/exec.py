@@ -72,13 +72,17 @@ def _read_rlimit(text: str) -> tuple[str, int]:
 @click.option("--every", type=DURATION, help="Run it once a period, until it is cancelled.")
 @wait_option
 @click.option("--tag", metavar="TAG", help="A name that is unique among your unfinished tasks.")
-@click.option("--overwrite", is_flag=True, help="Cancel the task that has the tag, and take its place.")
+@click.option(
+    "--overwrite", is_flag=True, help="Replace the task that has the tag; if it is running, follow it."
+)
 @click.option(
     "--timeout", type=DURATION, help="Kill it after this long; 0 for never. Default: process.timeout."
 )
+@click.option("--grace", type=DURATION, help="Send SIGTERM this long before that. Default: process.grace.")
 @click.option(
     "--retries", type=click.IntRange(0), metavar="N", help="Retry a failure. Default: task.retries."
 )
+@click.option("--retry-timeouts", is_flag=True, help="Use its retries after a timeout too.")
 @click.option("--rerun-interrupted", is_flag=True, help="Run it again if the daemon's end cuts it off.")
 @click.option("--priority", type=int, default=0, metavar="N", help="Higher starts first. Default: 0.")
 @click.option("--queue", metavar="NAME", help="A queue, which process.queues may cap.")
@@ -97,6 +101,7 @@ def _read_rlimit(text: str) -> tuple[str, int]:
     multiple=True,
     help="A variable for the run; with no value, yours. Repeatable.",
 )
+@click.option("--no-inherit-env", is_flag=True, help="Start from a clean environment, and not from yours.")
 @click.option(
     "--rlimit",
     "rlimits",
@@ -116,6 +121,7 @@ def exec_(
     wait: bool,
     app: str | None,
     variables: tuple[tuple[str, str], ...],
+    no_inherit_env: bool,
     as_json: bool,
     **options: Any,
 ) -> None:
@@ -123,7 +129,7 @@ def exec_(
 
     ACTION is a function such as shop.mail:remind. Each argument is JSON, or else is taken as text. After
     `--` comes a program with its arguments, or one quoted line for the shell. Unless a configured app takes
-    the task, it runs in this directory and can import from here.
+    the task, it runs in this directory, with your environment and umask, and can import from here.
 
     \b
     Examples:
@@ -136,7 +142,7 @@ def exec_(
         raise click.UsageError("--overwrite needs --tag")
     action, params = _read_action(words, after_dashes)
     options |= {name: dict(options[name]) or None for name in ("kwargs", "rlimits")}
-    client = target.connect(app=app, env=dict(variables))
+    client = target.connect(app=app, env=dict(variables), inherit_env=not no_inherit_env)
     if at is not None:
         clock = Clock.of(client.status())
         due = parse_time(at, "--at", clock.timezone, clock.now)
