@@ -27,7 +27,7 @@ os.register_at_fork(after_in_child=lambda: globals().update(_registering=threadi
 def dumps(function: object, *, stable: bool) -> tuple[bytes, list[str]]:
     """Returns the pickle, and the modules that a run will import because of it."""
     with io.BytesIO() as file:
-        pickler = _Pickler(file)
+        pickler = _Pickler(file, keeps_file_names=not stable)
         if stable:
             from warlockd.client.stable_pickle import StablePickler
 
@@ -40,8 +40,10 @@ def dumps(function: object, *, stable: bool) -> tuple[bytes, list[str]]:
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """cloudpickle's pickler, which checks each module that it would refer to."""
 
-    def __init__(self, file: io.BytesIO) -> None:
+    def __init__(self, file: io.BytesIO, *, keeps_file_names: bool) -> None:
+        """File names let a traceback show its lines, but would make a pickle differ between releases."""
         super().__init__(file)
+        self._keeps_file_names = keeps_file_names
         self._verdicts: dict[str, bool] = {}
 
     @property
@@ -50,6 +52,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
+        if kind is CodeType and self._keeps_file_names:
+            make, arguments = self.dispatch_table[CodeType](value)
+            at = list(map(type, arguments)).index(str)  # cloudpickle has replaced the first string.
+            return make, (*arguments[:at], value.co_filename, *arguments[at + 1 :])
         if kind is ModuleType:
             name = value.__name__
         elif kind in (FunctionType, BuiltinFunctionType, _CACHED_FUNCTION) or issubclass(kind, type):

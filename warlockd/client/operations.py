@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 from warlockd import errors
-from warlockd.client import clock
+from warlockd.client import clock, testing
 from warlockd.client.connection import TIMED_OUT, Connection
 from warlockd.client.results import Event, Json, read_event
 from warlockd.client.transport import Transport
@@ -93,6 +93,8 @@ class Call(Generic[T]):
         """The socket that took the request. A resend goes there too, since another daemon would repeat it."""
 
     async def run(self, transport: Transport) -> T:
+        if testing.is_diverted(transport._socket):
+            return self.outcome(testing.answer(self.line()))
         connection, answer = await self.ask(transport)
         connection.release(self.ref, is_answered=answer["ref"] is not None and "item" not in answer)
         if "item" in answer:

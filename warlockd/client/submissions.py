@@ -6,6 +6,7 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from warlockd import values
+from warlockd.client import modules
 from warlockd.client.actions import ActionLike, encode_action
 from warlockd.client.context import own_context
 from warlockd.client.fields import Duration, to_seconds
@@ -120,6 +121,9 @@ def draft_batch(place: Place, fields: Json, action: ActionLike, list_of_params: 
 def _draft(
     place: Place, fields: Json, action: ActionLike, ids: list[str], members: str, source: bytes | None
 ) -> Draft:
+    if not callable(action) and hasattr(action, "module_path"):
+        action = _name_django_task(action)
+        fields.setdefault("preload", ["warlockd.contrib.django.site"])
     encoded = encode_action(action, stable="every" in fields)
     fields["action"], fields["ids"] = encoded.value, ids
     if "kwargs" in fields:
@@ -134,6 +138,16 @@ def _draft(
         [encode_request("submit", fields, members), context, encoded.source if source is None else source]
     )
     return Draft(ids, check_size(request), problem)
+
+
+def _name_django_task(task: Any) -> str:
+    """Django's `@task` puts an object in the function's place, and the runner knows how to call that."""
+    module, name = task.func.__module__, task.func.__qualname__
+    if not modules.is_importable(module):
+        raise InvalidTask(
+            f"{name} is in {module}, which a run cannot import: move it to a module on sys.path"
+        )
+    return f"{module}:{name}"
 
 
 def _check_params(params: Sequence[Any] | None) -> Sequence[Any]:

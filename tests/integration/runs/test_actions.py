@@ -143,6 +143,11 @@ def test_a_traceback_starts_in_the_task(shared, action):
     assert heading.startswith("Traceback") and action.partition(":")[2] in frame
 
 
+def test_a_traceback_shows_the_lines_of_a_function_sent_by_value(shared):
+    error = shared.run(lambda: 1 / 0).error
+    assert f'File "{__file__}"' in error and "shared.run(lambda: 1 / 0)" in error
+
+
 def test_params_reach_a_command_as_words(shared):
     params = ["a b; $HOME", 2, {"c": None}]
     expected = '[a b; $HOME][2][{"c": null}]'
