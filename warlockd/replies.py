@@ -82,6 +82,8 @@ class TaskDetail(Task):
 
     params: object
     kwargs: object
+    params_types: NotRequired[object]
+    kwargs_types: NotRequired[object]
 
 
 class Run(Outcome):

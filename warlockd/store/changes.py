@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import msgspec
 from msgspec import Raw
 
 from warlockd.store.records import Payload, Run, ScheduleState, Task
+
+_encode = msgspec.json.Encoder().encode
 
 
 class Insert(NamedTuple):
@@ -28,7 +31,7 @@ class Update(NamedTuple):
     task: Task
     run: Run | None = None
     payload: Payload | None = None
-    """Replaces the payload of a task that has never run, and restores a task that damage has taken."""
+    """Replaces the payload, unless this starts or ends a run. It also restores a task that damage took."""
     environment: bytes | None = None
     """As in an `Insert`."""
 
@@ -64,3 +67,10 @@ class Batch(NamedTuple):
 
 class Conflict(Exception):
     """A change does not fit what is stored."""
+
+
+def weight_of(payload: Payload) -> int:
+    """Nearly the size of its JSON, without the cost of copying its arguments."""
+    rest = _encode((payload.action, payload.context, payload.env, payload.preload, payload.stdin))
+    types = len(payload.params_types) + len(payload.kwargs_types)
+    return len(payload.params) + len(payload.kwargs) + types + len(rest)

@@ -1,7 +1,7 @@
 """What the engine asks of a task store. `tests/unit/store/test_contract.py` holds each store to it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from warlockd.steps import Steps
@@ -30,8 +30,8 @@ class Space(NamedTuple):
 class TaskStore(ABC):
     """Fetches and stores, and decides nothing.
 
-    No method takes longer as the store grows, unless it says so. Any may raise Unavailable, except `record`
-    and `close`. Reads see every change that was made, whether or not it has reached the disk.
+    No method takes longer as the store grows, unless it says so. Any may raise Unavailable, except `record`,
+    `adopt`, `erase` and `close`. Reads see every change that was made, even if it is not on the disk yet.
 
     Text must be Unicode, except in a run's error and output, where a lone surrogate is stored spelt out.
     """
@@ -45,6 +45,11 @@ class TaskStore(ABC):
     @abstractmethod
     def generation(self) -> int:
         """Goes up when tasks may have changed behind the engine's back, as in a rebuild after damage."""
+
+    @property
+    @abstractmethod
+    def owes_erasure(self) -> bool:
+        """Whether its files may still have something that was deleted. `erase` sees to that."""
 
     bytes_written = 0
     """Roughly how much it has been given since it was opened."""
@@ -68,6 +73,13 @@ class TaskStore(ABC):
     @abstractmethod
     def insert_batch(self, batch: Batch) -> Steps[None]:
         """Commits any number of tasks. No read sees one of them until the last step, and then all."""
+
+    @abstractmethod
+    def adopt(self, projects: Mapping[str, tuple[str, str]]) -> None:
+        """Gives the tasks from a format that named no project the `project` and `main_project` of their app.
+
+        Only the first call after the upgrade does anything, and that takes a moment for each task.
+        """
 
     @abstractmethod
     def flush(self) -> bool:
@@ -195,3 +207,7 @@ class TaskStore(ABC):
     @abstractmethod
     def tidy(self) -> bool:
         """Does a piece of the store's own upkeep. Returns whether there was any."""
+
+    @abstractmethod
+    def erase(self) -> None:
+        """Removes the last copies of all that was deleted, if the disk allows. It costs a few syncs."""

@@ -9,7 +9,9 @@ from warlockd import replies
 from warlockd.engine.schedules import Schedule
 from warlockd.model import Status
 from warlockd.schedule.decision import Decision
-from warlockd.store.records import Kind, Mark, Run, Task
+from warlockd.store.records import Kind, Mark, Payload, Run, Task
+
+_NULL = msgspec.Raw(b"null")
 
 
 def task_view(task: Task, run: Run | None, user: str, waiting_for: str | None = None) -> replies.Task:
@@ -41,6 +43,16 @@ def task_view(task: Task, run: Run | None, user: str, waiting_for: str | None = 
         "next_run": task.start_at,
         "waiting_for": waiting_for,
     }
+
+
+def detail_view(view: replies.Task, payload: Payload) -> replies.TaskDetail:
+    """Adds the arguments. Nothing else of a payload is ever shown, since its environment holds secrets."""
+    detail = cast(replies.TaskDetail, {**view, "params": payload.params, "kwargs": payload.kwargs})
+    if payload.params_types != _NULL:
+        detail["params_types"] = payload.params_types
+    if payload.kwargs_types != _NULL:
+        detail["kwargs_types"] = payload.kwargs_types
+    return detail
 
 
 def run_view(run: Run) -> replies.Run:
@@ -84,11 +96,18 @@ def mark_view(mark: Mark) -> replies.Mark:
 
 
 def _outcome(run: Run | None) -> replies.Outcome:
-    return {
-        "exit_code": run.exit_code if run else None,
-        "result": msgspec.Raw(run.result) if run and run.result else None,
-        "error": run.error if run else None,
-        "output": run.output if run else "",
-        "cpu": run.cpu if run else None,
-        "memory": run.memory if run else None,
+    if not run:
+        return {"exit_code": None, "result": None, "error": None, "output": "", "cpu": None, "memory": None}
+    outcome: replies.Outcome = {
+        "exit_code": run.exit_code,
+        "result": msgspec.Raw(run.result) if run.result else None,
+        "error": run.error,
+        "output": run.output,
+        "cpu": run.cpu,
+        "memory": run.memory,
     }
+    if run.result_types:
+        outcome["result_types"] = msgspec.Raw(run.result_types)
+    if run.error and not run.result and run.status is Status.COMPLETE:
+        outcome["result_unavailable"] = True
+    return outcome

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 import msgspec
-import xxhash
+from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
 T = TypeVar("T")
 
@@ -14,7 +14,7 @@ _LENGTH = 8
 
 def seal(label: str, data: bytes) -> bytes:
     """The data behind its checksum. The label says whose it is, so that it cannot pass for another's."""
-    return _checksum(label, data) + data
+    return xxh3_64_digest(data, xxh3_64_intdigest(label.encode())) + data
 
 
 def insert_sealed(
@@ -32,7 +32,7 @@ def unseal(label: str, sealed: object) -> memoryview | None:
     """The data, or None if it is not what was sealed."""
     if isinstance(sealed, bytes):
         data = memoryview(sealed)[_LENGTH:]
-        if sealed[:_LENGTH] == _checksum(label, data):
+        if sealed[:_LENGTH] == xxh3_64_digest(data, xxh3_64_intdigest(label.encode())):
             return data
     return None
 
@@ -43,7 +43,3 @@ def decode_sealed(decode: Callable[[memoryview], T], label: str, sealed: object)
         return None if (data := unseal(label, sealed)) is None else decode(data)
     except msgspec.DecodeError:
         return None
-
-
-def _checksum(label: str, data: bytes | memoryview) -> bytes:
-    return xxhash.xxh3_64_digest(data, xxhash.xxh3_64_intdigest(label.encode()))

@@ -44,6 +44,7 @@ class Database:
         self.path = os.path.realpath(path)  # SQLite keeps the log beside the real file.
         self.error: str | None = None
         self.generation = 0
+        self.owes_erasure = os.path.exists(f"{self.path}-wal")  # The last daemon did not close the store.
         self.file: file.OpenFile | None = None
         self._report = report
         self._on_upgrade = on_upgrade
@@ -84,17 +85,20 @@ class Database:
         except FAILURES:
             return self.read(query)
 
-    def record(self, changes: Sequence[Change]) -> None:
-        for change in changes:
-            self._buffer.add(change)
+    def record(self, changes: Sequence[Change]) -> int:
+        """Returns roughly the size of the changes."""
+        size = sum(map(self._buffer.add, changes))
         if self.error and self._buffer.is_full:
             count = self._buffer.shrink()
             self._roll_back()
             self._report(
                 Level.WARN, f"Forgot {count} tasks of schedules, which the task store has no room for"
             )
-        with contextlib.suppress(Unavailable):
+        try:  # noqa: SIM105 - `suppress` costs three calls, for each run.
             self.read(lambda tables: None)
+        except Unavailable:
+            pass
+        return size
 
     def write(self, changes: Callable[[Tables], T], size: int = 0) -> T:
         """Commits the changes, and the write buffer before them. If it raises, none of them was made."""
@@ -156,7 +160,7 @@ class Database:
 
     def confirm(self) -> None:
         if self._damage or self._is_in_doubt:
-            self.write(_touch)
+            self.write(Tables.touch)
 
     def finish_checkpoint(self) -> bool:
         """Makes the checkpoint that a large commit has put off. Returns whether there was one."""
@@ -165,6 +169,23 @@ class Database:
         with contextlib.suppress(sqlite3.Error):  # The next commit tries again.
             self.file.checkpoint()
         return True
+
+    def note_deletion(self) -> None:
+        self.owes_erasure = True
+
+    def erase(self) -> None:
+        """Empties the log into the file, and overwrites what the log had."""
+        self.write(lambda tables: None)
+        try:
+            open_file = self._writable_file()
+            open_file.checkpoint()
+            self.write(Tables.touch)
+            if self.file is open_file:
+                self._is_in_doubt = True
+                open_file.erase_log()
+                self.owes_erasure = self._is_in_doubt = False
+        except FAILURES as error:
+            raise self._recover(error) from None
 
     def check_presence(self) -> None:
         """Rebuilds a file that has been deleted or moved since the last sync."""
@@ -196,14 +217,15 @@ class Database:
 
     def _write_buffer(self) -> None:
         with contextlib.suppress(Unavailable):  # `error` says why, and nothing has been lost.
-            self.write(_touch if self.error else lambda tables: None)
+            self.write(Tables.touch if self.error else lambda tables: None)
 
     def _commit(self, changes: Callable[[Tables], T], size: int, *, with_buffer: bool) -> T:
         for is_last_try in (False, True):
             try:
                 open_file = self._writable_file()
                 tables = self._current_tables(with_buffer)
-                _begin(tables)
+                if not tables.connection.in_transaction:
+                    tables.execute("BEGIN")
                 result = changes(tables)
                 open_file.commit(size)
                 self._moves.commit()
@@ -242,11 +264,12 @@ class Database:
 
     def _current_tables(self, with_buffer: bool = True) -> Tables:
         if not (tables := self._tables):
-            tables = self._tables = Tables(self._connection(), self._moves)
+            tables = self._tables = Tables(self._connection(), self._moves, self.note_deletion)
             # With no spilling, an open transaction needs no disk, and so can hold what a full disk refuses.
             tables.execute(f"PRAGMA cache_spill = {'OFF' if self.error else 'ON'}")
         while with_buffer and self._replayed < len(self._buffer.changes):
-            _begin(tables)
+            if not tables.connection.in_transaction:
+                tables.execute("BEGIN")
             try:
                 tables.apply(self._buffer.changes[self._replayed])
             except Conflict:
@@ -334,13 +357,3 @@ class Database:
         if self.file:  # If the file has been deleted, only the open connection still has it.
             return contextlib.nullcontext(self.file.connection)
         return contextlib.closing(file.open_to_read(self.path))
-
-
-def _begin(tables: Tables) -> None:
-    if not tables.connection.in_transaction:
-        tables.execute("BEGIN")
-
-
-def _touch(tables: Tables) -> None:
-    """Writes a page, to find out whether the disk takes it."""
-    tables.execute(f"PRAGMA user_version = {len(migrations.STEPS)}")

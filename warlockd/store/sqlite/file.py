@@ -10,6 +10,7 @@ from warlockd.errors import WarlockdError
 from warlockd.store.files import move_aside
 from warlockd.store.interface import Space
 from warlockd.store.sqlite import migrations
+from warlockd.store.sqlite.erasure import erase_log
 from warlockd.store.sqlite.failures import Damage, Vanished
 
 OLDEST_SQLITE = (3, 24)
@@ -77,6 +78,13 @@ class OpenFile:
         self.owes_checkpoint = False
         self.connection.execute(f"PRAGMA wal_checkpoint({'TRUNCATE' if truncate else 'RESTART'})").fetchall()
 
+    def erase_log(self) -> None:
+        """Call this after a checkpoint and one more commit, with which the log begins anew."""
+        # With the log's old header and only some of its frames, a power cut would undo part of the checkpoint.
+        self.sync()
+        with contextlib.suppress(OSError):  # A file system that copies on write may have no room for this.
+            erase_log(self._fds[1])
+
     def check_presence(self) -> None:
         # SQLite works from its cache, and would go on filling a file that nobody can open again.
         # This avoids fstat, after which the file's next write would also have to update its inode.
@@ -90,10 +98,13 @@ class OpenFile:
         disk, internal = self._disk(), self._pragma("freelist_count") * self._page_size
         return Space(disk.free + internal, disk.reserve, internal)
 
-    def pages_to_release(self) -> int:
-        """Free pages that the file system should have back. Some stay, since they are soon used again."""
+    def pages_to_release(self, *, keep_none: bool) -> int:
+        """Free pages that the file system should have back. Some stay, since they are soon used again.
+
+        `keep_none` takes effect only while the disk has room.
+        """
         free, disk = self._pragma("freelist_count"), self._disk()
-        kept = max(self._pragma("page_count") // 2, _MAX_RESERVE // self._page_size)
+        kept = 0 if keep_none else max(self._pragma("page_count") // 2, _MAX_RESERVE // self._page_size)
         if disk.free < 2 * disk.reserve:
             kept = disk.reserve // self._page_size
         return max(0, free - kept) if self._pragma("auto_vacuum") else 0

@@ -82,9 +82,12 @@ def _heads(tables: Tables, prefix: Key, width: int) -> Iterator[Key]:
 
 def _load(tables: Tables, waiting_for: str, lane: Lane, key: Key) -> Task:
     # A task that the index has in the wrong place could never be moved, and would be first for ever.
-    query = "SELECT id, record FROM tasks WHERE id = (SELECT id FROM tasks WHERE seq = ?1) AND +seq = ?1"
+    query = (
+        "SELECT id, record, changed FROM tasks WHERE id = (SELECT id FROM tasks WHERE seq = ?1) AND +seq = ?1"
+    )
     row = tables.execute(query, key[-1:]).fetchone()
     task = tables.load(row[1]) if row else None
     if not task or (task.id, task.waiting_for, task.pool, task.owner) != (row[0], waiting_for, *lane):
         raise Damage("its indexes disagree")
+    tables.expect_change(key[-1], row[2], task)
     return task

@@ -1,10 +1,12 @@
 """The rows of runs.
 
-A run's error, output and result can each be megabytes, so each such *part* that is not small has a row of its
-own. That way a listing reads none of them, and an output can be dropped without rewriting the result.
+A run's error, its output, its result and the result's types can each be megabytes, so each such *part* that
+is not small has a row of its own. That way a listing reads none of them, and an output can be dropped without
+rewriting the result.
 """
 
 import sqlite3
+from collections.abc import Callable
 
 import msgspec
 from msgspec.structs import replace
@@ -18,37 +20,51 @@ DAMAGED = "is damaged in the task store"
 
 _SMALL = 300
 """A part of up to this many bytes is in the run's record. So is the end of a longer error."""
+_NO_PARTS: dict[str, bytes] = {}
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(tuple[list[str], Run]).decode
 
 
-def save(connection: sqlite3.Connection, seq: int, task: Task, run: Run) -> None:
-    """Stores a run that starts or ends. `seq` is the row of its task."""
-    label, size, parts = f"{task.id} {run.number}", 0, {}
+def save(connection: sqlite3.Connection, seq: int, task: Task, run: Run) -> bool:
+    """Stores a run that starts or ends. `seq` is the row of its task. Returns whether old runs went."""
+    label, size, parts = f"{task.id} {run.number}", 0, _NO_PARTS
     if run.finished is not None:
-        parts = {"error": _utf8(run.error or ""), "output": _utf8(run.output), "result": run.result or b""}
-        size = ROW_OVERHEAD + sum(map(len, parts.values()))
-        run = replace(
-            run,
-            error=run.error and parts["error"][-4 * _SMALL :].decode(errors="ignore")[-_SMALL:],
-            output=parts["output"].decode() if len(parts["output"]) <= _SMALL else "",
-            result=run.result if len(parts["result"]) <= _SMALL else None,
-        )
-        parts = {name: data for name, data in parts.items() if len(data) > _SMALL}
-    record, expendable = seal(label, _encode((list(parts), run))), "output" if "output" in parts else None
+        size = len(run.output) + len(run.result or b"") + len(run.result_types or b"")
+        if size > _SMALL or run.error or not run.output.isascii():
+            run, parts, size = _split(run)
+        size += ROW_OVERHEAD
+    record, expendable = seal(label, _encode(([*parts], run))), "output" if "output" in parts else None
     # A run that has only started counts for nothing in the totals, so its row can simply be replaced.
     connection.execute(
         "INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
         (seq, run.number, run.execution, task.owner, run.finished, expendable, size, record),
     )
-    for name, data in parts.items():
-        insert_sealed(connection, "run_parts", (seq, run.number, name), f"{label} {name}", data)
-    if run.finished is not None and run.number > 1:
-        query = "UPDATE runs SET expendable = 'run' WHERE task = ? AND number = ?"
-        connection.execute(query, (seq, run.number - 1))
-        if run.execution > KEPT_EXECUTIONS:
-            query = "DELETE FROM runs WHERE task = ? AND execution <= ?"
-            connection.execute(query, (seq, run.execution - KEPT_EXECUTIONS))
+    for name in parts:
+        insert_sealed(connection, "run_parts", (seq, run.number, name), f"{label} {name}", parts[name])
+    if run.number == 1 or run.finished is None:
+        return False
+    query = "UPDATE runs SET expendable = 'run' WHERE task = ? AND number = ?"
+    connection.execute(query, (seq, run.number - 1))
+    if run.execution <= KEPT_EXECUTIONS:
+        return False
+    query = "DELETE FROM runs WHERE task = ? AND execution <= ?"
+    return connection.execute(query, (seq, run.execution - KEPT_EXECUTIONS)).rowcount > 0
+
+
+def _split(run: Run) -> tuple[Run, dict[str, bytes], int]:
+    """The run as its record has it, the parts that are too large for that, and the size of all its parts."""
+    error, output = _utf8(run.error or ""), _utf8(run.output)
+    result, types = run.result or b"", run.result_types or b""
+    parts = {"error": error, "output": output, "result": result, "result_types": types}
+    run = replace(
+        run,
+        error=run.error and error[-4 * _SMALL :].decode(errors="ignore")[-_SMALL:],
+        output=output.decode() if len(output) <= _SMALL else "",
+        result=run.result if len(result) <= _SMALL else None,
+        result_types=run.result_types if len(types) <= _SMALL else None,
+    )
+    large = {name: data for name, data in parts.items() if len(data) > _SMALL}
+    return run, large, sum(map(len, parts.values()))
 
 
 def load(
@@ -77,7 +93,7 @@ def load(
             number = min(number, newest) if isinstance(number, int) else newest
             run, is_damaged = placeholder(task, f"the record of this run {DAMAGED}", number), True
         elif brief:
-            run.output, run.result = "", None
+            run.output, run.result, run.result_types = "", None, None
         elif names:
             is_damaged |= not _add_parts(connection, seq, task, run, names)
         found.append(run)
@@ -92,30 +108,35 @@ def placeholder(task: Task, error: str, number: int) -> Run:
     return Run(number, task.execution, task.attempts, task.due, started, task.changed, status, error=error)
 
 
-def drop_output(connection: sqlite3.Connection, seq: int, number: int) -> int:
-    """Returns how many bytes that frees. A row stays, to tell a dropped output from a lost one."""
+def drop_output(
+    connection: sqlite3.Connection, seq: int, number: int, spend: Callable[[int], object]
+) -> None:
+    """`spend` is first told the output's size. A row stays, to tell a dropped output from a lost one."""
     where = "WHERE task = ? AND number = ?"
     query = f"SELECT total(length(data)) FROM run_parts {where} AND name = 'output'"
     size = int(connection.execute(query, (seq, number)).fetchone()[0])
+    spend(size)
     connection.execute(f"UPDATE run_parts SET data = 'dropped' {where} AND name = 'output'", (seq, number))
     connection.execute(f"UPDATE runs SET expendable = NULL, size = size - ? {where}", (size, seq, number))
-    return size
 
 
 def _add_parts(connection: sqlite3.Connection, seq: int, task: Task, run: Run, names: list[str]) -> bool:
     """Returns whether all were whole."""
     query = "SELECT name, data FROM run_parts WHERE task = ? AND number = ?"
     stored = dict(connection.execute(query, (seq, run.number)))
-    is_whole = True
+    damaged: dict[str, None] = {}
     for name in names:
         if name == "output" and stored.get(name) == "dropped":
             run.output = OUTPUT_DROPPED
         elif (data := unseal(f"{task.id} {run.number} {name}", stored.get(name))) is None:
-            run.error = "\n".join(filter(None, (run.error, f"the {name} of this run {DAMAGED}")))
-            is_whole = False
+            damaged[name.removesuffix("_types")] = None
         else:
-            setattr(run, name, bytes(data) if name == "result" else str(data, "utf-8"))
-    return is_whole
+            setattr(run, name, bytes(data) if name.startswith("result") else str(data, "utf-8"))
+    if "result" in damaged:  # Without its types, a result would be read as another value.
+        run.result = run.result_types = None
+    for name in damaged:
+        run.error = "\n".join(filter(None, (run.error, f"the {name} of this run {DAMAGED}")))
+    return not damaged
 
 
 def _utf8(text: str) -> bytes:

@@ -15,6 +15,10 @@ from warlockd.store.sqlite.failures import Damage
 from warlockd.store.sqlite.moves import Moves
 from warlockd.store.sqlite.tables import UPDATE_TASK, Row, Tables
 
+ASIDE_ADVICE = (
+    "The old file has tasks' arguments, results and environments: delete it once you need it no more."
+)
+
 _FINISHED_KEPT = 10_000
 """Enough for the tasks that are being waited for or sent again. The daemon stands still while it copies."""
 _ROWS_TRIED_SINGLY = 1000
@@ -32,8 +36,9 @@ def replace_file(path: str, source: sqlite3.Connection, *, is_whole: bool, all_f
         query = "SELECT total(tasks) FROM totals WHERE status IN ('pending', 'running')"
         count = int(target.execute(query).fetchone()[0])
     # The old file moves before it is closed. Otherwise SQLite would write the log into it.
-    moved = f"Moved it to {aside}. " if (aside := file.install_draft(path)) else ""
-    return f"{moved}Starting a new one, with the {count} unfinished tasks that could still be read."
+    aside = file.install_draft(path)
+    started = f"Starting a new one, with the {count} unfinished tasks that could still be read."
+    return f"Moved it to {aside}. {started} {ASIDE_ADVICE}" if aside else started
 
 
 def _copy_pages(source: sqlite3.Connection, target: sqlite3.Connection) -> bool:
@@ -53,24 +58,31 @@ def copy_rows(source: sqlite3.Connection, target: sqlite3.Connection, *, all_fin
     # A byte that is not UTF-8 must not cost the rest of its row.
     source.text_factory = lambda text: text.decode(errors="replace")
     _read(source, "PRAGMA writable_schema = ON")  # This lets a file that was cut off be read.
+    target.execute("PRAGMA secure_delete = ON")  # Migrating and repairing both delete rows.
     migrations.migrate(target, _guess_version(source))
-    tables = [name for (name,) in target.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
+    names = [name for (name,) in target.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
     of_tasks = [
-        name for name in tables if target.execute(f"PRAGMA table_info({name})").fetchall()[0][1] == "task"
+        name for name in names if target.execute(f"PRAGMA table_info({name})").fetchall()[0][1] == "task"
     ]
     with target:
         target.execute("BEGIN")
-        for name in set(tables) - {"tasks", "totals", *of_tasks}:
+        for name in set(names) - {"tasks", "totals", "environments", *of_tasks}:
             _copy(target, name, _read(source, f"SELECT * FROM {name}"))
         for seq in _row_numbers(source) if all_finished else _rows_to_keep(source):
             if _copy(target, "tasks", _read(source, "SELECT * FROM tasks WHERE seq = ?", seq)):
                 for name in of_tasks:
                     _copy(target, name, _read(source, f"SELECT * FROM {name} WHERE task = ?", seq))
+        for (number,) in _read(target, "SELECT DISTINCT environment FROM tasks"):
+            _copy(
+                target, "environments", _read(source, "SELECT * FROM environments WHERE number = ?", number)
+            )
     migrations.migrate(target)
     with target:
         target.execute("BEGIN")
-        _repair(target)
+        tables = _repair(target)
         _recount(target, _read(source, "SELECT max(latest + 0) FROM totals"))
+        # A bearer may have been left behind, as may all the tasks of an environment.
+        tables.environments.settle(number for (number,) in _read(target, "SELECT number FROM environments"))
 
 
 def _guess_version(source: sqlite3.Connection) -> int:
@@ -130,12 +142,12 @@ def _copy(target: sqlite3.Connection, table: str, rows: list[Row]) -> bool:
     return has_copied
 
 
-def _repair(target: sqlite3.Connection) -> None:
+def _repair(target: sqlite3.Connection) -> Tables:
     """Makes each task's columns agree with its record. One whose record is damaged becomes an `error`."""
     if any(unseal("clocks", record) is None for (record,) in target.execute("SELECT record FROM clocks")):
         target.execute("DELETE FROM clocks")
     target.execute("DELETE FROM staged WHERE typeof(last) != 'integer' OR last < first")
-    tables = Tables(target, Moves())
+    tables = Tables(target, Moves(), lambda: None)
     for (seq,) in target.execute("SELECT seq FROM tasks").fetchall():
         if tables.is_staged(seq):
             continue
@@ -154,6 +166,7 @@ def _repair(target: sqlite3.Connection) -> None:
         with contextlib.suppress(sqlite3.IntegrityError):
             target.execute("UPDATE tasks SET id = ? WHERE seq = ?", (task.id, seq))
             target.execute(UPDATE_TASK, (tables.record_of(task), *tables.columns_of(task), seq))
+    return tables
 
 
 def _recount(target: sqlite3.Connection, latest_change: list[Row]) -> None:

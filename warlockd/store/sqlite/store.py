@@ -1,9 +1,13 @@
 """The task store's interface, over `tasks.db`. The interface says what each method does."""
 
 import contextlib
+import glob
+import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from operator import attrgetter
+from typing import Concatenate, ParamSpec
 
 import msgspec
 
@@ -23,13 +27,17 @@ from warlockd.store.records import (
     Task,
     Total,
 )
-from warlockd.store.sqlite import batches, listing, pending, runs, trimming
+from warlockd.store.sqlite import batches, chores, listing, pending, runs, salvage, trimming
 from warlockd.store.sqlite.database import Database, Report
+from warlockd.store.sqlite.erasure import Eraser, erasing
 from warlockd.store.sqlite.tables import Row, Tables
-from warlockd.store.sqlite.write_buffer import weight_of
+from warlockd.store.sqlite.write_buffer import weight_of_change
+
+P = ParamSpec("P")
 
 _UNFINISHED = "status IN ('pending', 'running')"
 _PUBLISHED = "NOT EXISTS (SELECT 1 FROM staged WHERE seq BETWEEN first AND last)"
+_FREE_PAGES = "PRAGMA freelist_count"
 _MAX_IDS_SEARCHED = 10_000
 _SECONDS_PER_PIECE = 0.005
 _decode_state = msgspec.json.Decoder(ScheduleState).decode
@@ -42,6 +50,8 @@ class SqliteStore(TaskStore):
         self, path: str, report: Report, on_upgrade: Callable[[int], object] = lambda _: None
     ) -> None:
         """`on_upgrade` is told the version of a file that is about to be migrated."""
+        for aside in sorted(glob.glob(f"{glob.escape(os.path.realpath(path))}.corrupt-*[0-9]")):
+            report(Level.NOTICE, f"An earlier task store is still at {aside}. {salvage.ASIDE_ADVICE}")
         self.database = Database(path, report, on_upgrade)
         self._read = self.database.read
         self._report = report
@@ -50,21 +60,18 @@ class SqliteStore(TaskStore):
         self._is_refusing = False
         self._staging: list[batches.Staging] = []
 
-    @property
-    def error(self) -> str | None:
-        return self.database.error
-
-    @property
-    def generation(self) -> int:
-        return self.database.generation
+    # These are read several times in each turn, and this way costs no Python call.
+    error = property(attrgetter("database.error"))
+    generation = property(attrgetter("database.generation"))
+    owes_erasure = property(attrgetter("database.owes_erasure"))
 
     def commit(self, *changes: Change) -> None:
         def write(tables: Tables) -> None:
             for change in changes:
                 tables.apply(change)
 
-        size = sum(map(weight_of, changes))
-        if Insert in map(type, changes):
+        size = sum(map(weight_of_change, changes))
+        if self.bytes_written + size > self._has_room_until and Insert in map(type, changes):
             self._spare_reserve(size)
         if self.error and self.database.may_overtake(changes):
             self.database.free_room(write)
@@ -73,8 +80,7 @@ class SqliteStore(TaskStore):
         self.bytes_written += size
 
     def record(self, *changes: Change) -> None:
-        self.database.record(changes)
-        self.bytes_written += sum(map(weight_of, changes))
+        self.bytes_written += self.database.record(changes)
 
     def insert_batch(self, batch: Batch) -> Steps[None]:
         while self._discard_abandoned():  # This may be a batch that a kill cut off, sent again.
@@ -101,6 +107,11 @@ class SqliteStore(TaskStore):
         finally:
             self._staging.remove(staging)
 
+    def adopt(self, projects: Mapping[str, tuple[str, str]]) -> None:
+        with contextlib.suppress(Unavailable):  # The next start tries again.
+            if self._read(chores.is_due, chores.ADOPT):
+                self.database.write(partial(chores.adopt, projects=projects))
+
     def flush(self) -> bool:
         return self.database.flush()
 
@@ -125,7 +136,7 @@ class SqliteStore(TaskStore):
         return self._read(Tables.payload, task.id)
 
     def environment(self, digest: str) -> bytes | None:
-        return None
+        return self._read(lambda tables: tables.environments.read(digest))
 
     def runs(self, task: Task, count: int, before: int | None = None, *, brief: bool = False) -> list[Run]:
         def read(tables: Tables) -> tuple[list[Run], bool]:
@@ -211,16 +222,34 @@ class SqliteStore(TaskStore):
         return self.database.read_committed(trimming.oldest_end)
 
     def drop_earlier_runs(self, owner: int, size: float) -> bool:
-        return self.database.free_room(lambda tables: trimming.drop_earlier_runs(tables, owner, size))
+        return self._delete(trimming.drop_earlier_runs, owner, size)
 
     def drop_outputs(self, owner: int, size: float) -> bool:
-        return self.database.free_room(lambda tables: trimming.drop_outputs(tables, owner, size))
+        return self._delete(trimming.drop_outputs, owner, size)
 
     def drop_finished(self, owner: int | None, until: float, size: float) -> bool:
-        return self.database.free_room(lambda tables: trimming.drop_finished(tables, owner, until, size))
+        return self._delete(trimming.drop_finished, owner, until, size)
 
     def tidy(self) -> bool:
         return self.database.finish_checkpoint() or self._discard_abandoned() or self._release_pages()
+
+    def erase(self) -> None:
+        if not self.error:
+            with contextlib.suppress(Unavailable):
+                self.database.erase()
+
+    def _delete(
+        self, drop: Callable[Concatenate[Tables, Eraser, P], bool], *args: P.args, **kwargs: P.kwargs
+    ) -> bool:
+        def write(tables: Tables) -> bool:
+            with erasing(tables, room) as eraser:
+                return drop(tables, eraser, *args, **kwargs)
+
+        space = self.database.space()
+        room = 0 if self.error else space.free - space.internal
+        if has_dropped := self.database.free_room(write):
+            self.database.note_deletion()
+        return has_dropped
 
     def _spare_reserve(self, size: int) -> None:
         """Refuses new tasks that would take the reserve. A large one is on the disk twice for a while."""
@@ -243,7 +272,7 @@ class SqliteStore(TaskStore):
         live = [staging.rows for staging in self._staging]
         for rows in self.database.read_committed(lambda tables: tables.staged):
             if rows not in live:
-                return self.database.free_room(partial(batches.discard_piece, rows=rows))
+                return self._delete(batches.discard_piece, rows)
         return False
 
     def _release_pages(self) -> bool:
@@ -254,11 +283,17 @@ class SqliteStore(TaskStore):
                 tables.execute("PRAGMA incremental_vacuum(1)").fetchall()
                 if time.perf_counter() > until:
                     break
+            if chores.is_due(tables, chores.RELEASE_PAGES) and not tables.execute(_FREE_PAGES).fetchone()[0]:
+                chores.remove(tables, chores.RELEASE_PAGES)
+                self.database.note_deletion()
             return True
 
-        database = self.database
-        count = database.read_committed(lambda _: database.file.pages_to_release() if database.file else 0)
-        return count > 0 and database.free_room(write)
+        def wanted(tables: Tables) -> int:
+            open_file, is_due = self.database.file, chores.is_due(tables, chores.RELEASE_PAGES)
+            return open_file.pages_to_release(keep_none=is_due) if open_file else 0
+
+        count = self.database.read_committed(wanted)
+        return count > 0 and self.database.free_room(write)
 
     def _rows(self, query: str, *parameters: object) -> list[Row]:
         return self._read(lambda tables: tables.execute(query, parameters).fetchall())

@@ -5,6 +5,7 @@ from itertools import islice, takewhile
 from warlockd.model import Status
 from warlockd.store.records import Selection
 from warlockd.store.sqlite import listing, runs
+from warlockd.store.sqlite.erasure import Eraser
 from warlockd.store.sqlite.failures import Damage
 from warlockd.store.sqlite.tables import Tables
 
@@ -19,7 +20,8 @@ _EXPENDABLE = (
 class _Budget:
     """How much more one piece may delete."""
 
-    def __init__(self, size: float) -> None:
+    def __init__(self, eraser: Eraser, size: float) -> None:
+        self._eraser = eraser
         self._size, self._rows = min(size, _BYTES_PER_PIECE), _ROWS_PER_PIECE
 
     @property
@@ -27,8 +29,10 @@ class _Budget:
         return self._size <= 0 or self._rows <= 0
 
     def spend(self, size: object) -> None:
+        """Comes before each deletion."""
         if not isinstance(size, int):
             raise Damage("a size is not a number")
+        self._eraser.before_deleting(size)
         self._size, self._rows = self._size - size, self._rows - 1
 
 
@@ -42,25 +46,26 @@ def oldest_end(tables: Tables) -> float | None:
     return oldest[0] if oldest else None
 
 
-def drop_earlier_runs(tables: Tables, owner: int, size: float) -> bool:
+def drop_earlier_runs(tables: Tables, eraser: Eraser, owner: int, size: float) -> bool:
     found = tables.execute(_EXPENDABLE, (owner, "run", _ROWS_PER_PIECE)).fetchall()
-    _drop_runs(tables, found, _Budget(size))
+    _drop_runs(tables, found, _Budget(eraser, size))
     return bool(found)
 
 
-def drop_outputs(tables: Tables, owner: int, size: float) -> bool:
-    found, budget = tables.execute(_EXPENDABLE, (owner, "output", _ROWS_PER_PIECE)).fetchall(), _Budget(size)
+def drop_outputs(tables: Tables, eraser: Eraser, owner: int, size: float) -> bool:
+    found = tables.execute(_EXPENDABLE, (owner, "output", _ROWS_PER_PIECE)).fetchall()
+    budget = _Budget(eraser, size)
     for seq, number, _ in takewhile(lambda _: not budget.is_spent, found):
-        budget.spend(runs.drop_output(tables.connection, seq, number))
+        runs.drop_output(tables.connection, seq, number, budget.spend)
     return bool(found)
 
 
-def drop_finished(tables: Tables, owner: int | None, until: float, size: float) -> bool:
+def drop_finished(tables: Tables, eraser: Eraser, owner: int | None, until: float, size: float) -> bool:
     oldest = listing.places(tables, Selection(owner=owner, status=_FINISHED), (), descending=False)
     found = list(islice(takewhile(lambda key: key[0] <= until, oldest), _ROWS_PER_PIECE))
-    budget = _Budget(size)
+    budget, environments = _Budget(eraser, size), set()
     for _, seq in takewhile(lambda _: not budget.is_spent, found):
-        query = "SELECT size FROM tasks WHERE seq = ? AND status NOT IN ('pending', 'running')"
+        query = "SELECT size, environment FROM tasks WHERE seq = ? AND status NOT IN ('pending', 'running')"
         if not (row := tables.execute(query, (seq,)).fetchone()):
             raise Damage("its indexes disagree")
         # A task with very many runs takes several pieces. Its latest run goes only with the task itself.
@@ -69,14 +74,16 @@ def drop_finished(tables: Tables, owner: int | None, until: float, size: float) 
         _drop_runs(tables, its_runs[:-1], budget)
         if not budget.is_spent:
             _drop_runs(tables, its_runs[-1:], budget)
+            budget.spend(row[0])
+            environments.add(row[1])
             tables.execute("DELETE FROM tasks WHERE seq = ?", (seq,))
             tables.execute("DELETE FROM payloads WHERE task = ?", (seq,))
-            budget.spend(row[0])
+    tables.environments.settle(environments, eraser.before_deleting)
     return bool(found)
 
 
 def _drop_runs(tables: Tables, found: list[tuple[int, int, int]], budget: _Budget) -> None:
     for seq, number, size in takewhile(lambda _: not budget.is_spent, found):
+        budget.spend(size)
         if not tables.execute("DELETE FROM runs WHERE task = ? AND number = ?", (seq, number)).rowcount:
             raise Damage("its indexes disagree")
-        budget.spend(size)

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from warlockd.store.changes import Change, Insert, Update
+from warlockd.store.changes import Change, Insert, Update, weight_of
 from warlockd.store.records import Kind, Run, ScheduleState
 
 MAX_BUFFERED = 32 * 2**20
@@ -24,10 +24,12 @@ class WriteBuffer:
     def is_full(self) -> bool:
         return self.size > self._limit
 
-    def add(self, change: Change) -> None:
+    def add(self, change: Change) -> int:
+        """Returns the change's weight."""
         # A schedule alters its state in place, and a replay must see what was recorded.
         self.changes.append(replace(change) if isinstance(change, ScheduleState) else change)
-        self.size += weight_of(change)
+        self.size += (weight := weight_of_change(change))
+        return weight
 
     def clear(self) -> None:
         self.changes, self.size, self._limit = [], 0, MAX_BUFFERED
@@ -42,7 +44,8 @@ class WriteBuffer:
         for place, change in enumerate(self.changes):
             if isinstance(change, Update) and (run := change.run) and _size_of_run(run) > _LARGE_RUN:
                 error = "\n".join(filter(None, [(run.error or "")[-1000:], _DROPPED]))
-                self.changes[place] = change._replace(run=replace(run, error=error, output="", result=None))
+                run = replace(run, error=error, output="", result=None, result_types=None)
+                self.changes[place] = change._replace(run=run)
                 has_dropped = True
         return has_dropped
 
@@ -75,20 +78,18 @@ class WriteBuffer:
             if not (isinstance(change, Insert | Update) and change.task.id in task_ids)
             and not (isinstance(change, ScheduleState) and change is not states[change.key])
         ]
-        self.size = sum(map(weight_of, self.changes))
+        self.size = sum(map(weight_of_change, self.changes))
 
 
-def weight_of(change: Change) -> int:
+def weight_of_change(change: Change) -> int:
     """Roughly the bytes that a change holds."""
-    weight = _CHANGE_WEIGHT
-    if isinstance(change, Insert | Update):
-        if payload := change.payload:
-            weight += len(payload.params) + len(payload.kwargs)
-            weight += len(payload.action.get("pickle") or payload.action.get("stdin", ""))
-        if run := change.run:
-            weight += _size_of_run(run)
-    return weight
+    if not isinstance(change, (Insert, Update)):
+        return _CHANGE_WEIGHT
+    weight = _CHANGE_WEIGHT + len(change.environment or b"")
+    if change.payload:
+        weight += weight_of(change.payload)
+    return weight + _size_of_run(run) if (run := change.run) and run.finished else weight
 
 
 def _size_of_run(run: Run) -> int:
-    return len(run.error or "") + len(run.output) + len(run.result or b"")
+    return len(run.error or "") + len(run.output) + len(run.result or b"") + len(run.result_types or b"")

@@ -30,10 +30,13 @@ _TABLES = (
     """CREATE TABLE tasks (
         seq INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, size INTEGER, record BLOB,
         owner INTEGER, status TEXT, app TEXT, changed REAL, tag TEXT, queue TEXT, series TEXT,
-        occurrence REAL, waiting_for TEXT, pool INTEGER, rank INTEGER, wake REAL, payload BLOB
+        occurrence REAL, waiting_for TEXT, pool INTEGER, rank INTEGER, wake REAL, environment INTEGER,
+        payload BLOB
     )""",
     # A large payload is here and not in its task's row, which every change of the task rewrites.
     "CREATE TABLE payloads (task INTEGER PRIMARY KEY, data BLOB)",
+    # `bearer` is the task whose size includes the environment's.
+    "CREATE TABLE environments (number INTEGER PRIMARY KEY, digest TEXT UNIQUE, bearer INTEGER, data BLOB)",
     # `expendable` is 'run' once a later run has ended, and before that 'output' if there is much of it.
     """CREATE TABLE runs (
         task INTEGER, number INTEGER, execution INTEGER, owner INTEGER, finished REAL, expendable TEXT,
@@ -50,6 +53,8 @@ _TABLES = (
     # Ranges of `seq` that belong to batches which are not yet whole.
     "CREATE TABLE staged (first INTEGER PRIMARY KEY, last INTEGER)",
     "CREATE TABLE clocks (id INTEGER PRIMARY KEY, record BLOB)",
+    # Upkeep that is still to be done.
+    "CREATE TABLE chores (name TEXT PRIMARY KEY, detail) WITHOUT ROWID",
     "CREATE UNIQUE INDEX occurrences ON tasks (series, occurrence) WHERE occurrence IS NOT NULL",
     f"CREATE TRIGGER task_added AFTER INSERT ON tasks WHEN {_IS_PUBLISHED.format('new')} BEGIN {_ADD} END",
     f"""CREATE TRIGGER task_changed AFTER UPDATE ON tasks
@@ -74,6 +79,7 @@ _INDEXES = (
     "CREATE INDEX by_queue ON tasks (queue, owner, status, app, changed) WHERE queue IS NOT NULL",
     """CREATE INDEX live_series ON tasks (series, pool)
         WHERE series IS NOT NULL AND status IN ('pending', 'running')""",
+    "CREATE INDEX by_environment ON tasks (environment) WHERE environment IS NOT NULL",
     "CREATE INDEX expendable_runs ON runs (owner, expendable, finished) WHERE expendable IS NOT NULL",
 )
 
@@ -101,6 +107,8 @@ def migrate(connection: sqlite3.Connection) -> None:
             _move_task(connection, old)
             _move_runs(connection, old)
     connection.text_factory = str
+    # Only the daemon's config can say which projects these tasks belong to.
+    connection.execute("INSERT INTO chores SELECT 'adopt', seq FROM tasks ORDER BY seq DESC LIMIT 1")
     connection.execute("DROP TABLE old_tasks")
     connection.execute("DROP TABLE old_runs")
     for statement in _INDEXES:
@@ -129,11 +137,11 @@ def _move_task(connection: sqlite3.Connection, old: dict[str, Any]) -> None:
     payload = _seal(old["id"], body) if is_whole else None
     size = len(body if is_whole else b"") + len(str(old["action"])) + 3 * len(str(old["tag"] or "")) + 300
     connection.execute(
-        f"INSERT INTO tasks VALUES ({', '.join('?' * 17)})",
+        f"INSERT INTO tasks VALUES ({', '.join('?' * 18)})",
         (
             *(seq, old["id"], size, record, old["owner"], old["status"], old["app"], old["changed"]),
             *(old["tag"], old["queue"] or None, old["series"], occurrence),
-            *(waiting_for, pool, int(old["relative"]), old["start_at"]),
+            *(waiting_for, pool, int(old["relative"]), old["start_at"], None),
             payload if len(payload or b"") <= _LARGE_PAYLOAD else None,
         ),
     )
