@@ -82,8 +82,6 @@ class TaskDetail(Task):
 
     params: object
     kwargs: object
-    params_types: NotRequired[object]
-    kwargs_types: NotRequired[object]
 
 
 class Run(Outcome):

@@ -194,10 +194,10 @@ def test_only_a_payload_lets_an_update_restore_a_missing_task(store):
     assert (store.get(task.id), store.payload(task), store.runs(done, 5)) == (done, PAYLOAD, [run])
 
 
-def test_a_payload_is_replaced_only_until_the_task_has_run(store):
+def test_a_payload_is_replaced_unless_a_run_starts_or_ends(store):
     task, other = insert(store), replace(PAYLOAD, params=Raw(b'["other"]'))
     store.commit(Update(task, task, payload=other))
-    store.commit(Update(task, lifecycle.begun(task, 20), payload=PAYLOAD))
+    store.commit(Update(task, begun := lifecycle.begun(task, 20), lifecycle.current_run(begun), PAYLOAD))
     assert store.payload(task) == other
     assert [total.size for total in store.totals()] == [size_of(task, other)]
 

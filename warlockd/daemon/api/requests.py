@@ -16,11 +16,16 @@ Small = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
 Count = Annotated[int, Meta(ge=0, lt=2**31)]
 Serial = Annotated[int, Meta(ge=0, le=2**62)]
 PageSize = Annotated[int, Meta(ge=1, le=200)]
+Path = Annotated[str, Meta(max_length=4096)]
+ModuleName = Annotated[str, Meta(max_length=1000, pattern=r"\A[\w-]+(\.[\w-]+)*\Z")]
+
+NULL = Raw(b"null")
 
 ADVICE = {
     "at": "a time before the year 9900",
     "env": "a mapping from text to text",
     "id": "a task's id, as text",
+    "preload": "a list of up to 100 names of modules",
     "priority": "a whole number between -2**31 and 2**31 - 1",
     "retries": "a whole number, 0 or more",
     "tag": "text of 1 to 65,536 characters",
@@ -51,18 +56,20 @@ class Inheritance(Struct, forbid_unknown_fields=True):
 
     umask: Annotated[int, Meta(ge=0, le=0o777)]
     no_new_privs: bool = False
-    environment: Raw = Raw(b"null")
+    environment: Raw = NULL
     """Most submissions repeat one that is known, so it is only parsed when it is new."""
 
 
 class Source(Struct, frozen=True):
     """Where the caller has a function's code. The daemon compares these paths, and never opens them."""
 
-    file: Name
-    folder: Name
+    file: Path
+    folder: Path
     """The entry of `sys.path` that holds the file."""
     root: tuple[int, int]
     """The device and inode of the caller's `/`."""
+    project: Path | None = None
+    """The nearest folder, from `folder` upwards, that looks like the top of a project."""
 
 
 class Submit(Request, kw_only=True):
@@ -70,10 +77,10 @@ class Submit(Request, kw_only=True):
 
     action: Any
     params: Raw = Raw(b"[]")
-    batch: Raw = Raw(b"null")
-    """This and `ids` can be too long to decode at once, so `submissions.py` does that in steps."""
+    batch: Raw = NULL
+    """This and `ids` can be too long to decode at once, so `arguments.py` does that in steps."""
     kwargs: Raw = Raw(b"{}")
-    ids: Raw = Raw(b"null")
+    ids: Raw = NULL
     delay: Seconds | None = None
     at: Annotated[float, Meta(ge=-MAX_SECONDS * 3, le=MAX_SECONDS * 8)] | None = None
     every: Seconds | None = None
@@ -88,15 +95,15 @@ class Submit(Request, kw_only=True):
     app: Name | None = None
     context: Context | None = None
     env: dict[str, str] = {}
-    params_types: Raw = Raw(b"null")
-    kwargs_types: Raw = Raw(b"null")
-    batch_types: Raw = Raw(b"null")
+    params_types: Raw = NULL
+    kwargs_types: Raw = NULL
+    batch_types: Raw = NULL
     inherited: Inheritance | None = None
     source: Source | None = None
     grace: Seconds | None = None
     retry_timeouts: bool = False
     name: Annotated[str, Meta(min_length=1, max_length=65536)] | None = None
-    preload: Annotated[tuple[Annotated[str, Meta(max_length=1000)], ...], Meta(max_length=100)] = ()
+    preload: Annotated[tuple[ModuleName, ...], Meta(max_length=100)] = ()
 
 
 class AboutTask(Request, kw_only=True):

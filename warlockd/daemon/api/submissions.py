@@ -11,26 +11,31 @@ from msgspec.structs import replace
 from warlockd import replies
 from warlockd.config.resolved import App, Config
 from warlockd.daemon.access import Access, Caller
-from warlockd.daemon.api.arrays import split_array
+from warlockd.daemon.api import arguments
 from warlockd.daemon.api.connection import Exchange
-from warlockd.daemon.api.requests import NewId, Submit
+from warlockd.daemon.api.inheritance import Inheritances
+from warlockd.daemon.api.requests import NULL, Submit
+from warlockd.daemon.api.sources import Sources
 from warlockd.daemon.events import Events
 from warlockd.engine.engine import Engine
-from warlockd.engine.intake import Prepare, check_count
+from warlockd.engine.intake import Prepare
+from warlockd.engine.projects import project_of
 from warlockd.errors import InvalidTask, PermissionDenied, WarlockdError
 from warlockd.host.clock import Clock
-from warlockd.model import check_environment, check_queue_name, parse_action, parse_rlimit
-from warlockd.protocol import MAX_DEPTH, PIECE, nests_deeper_in_steps, new_ids
+from warlockd.model import MAIN_APP, check_environment, check_queue_name, parse_action, parse_rlimit
+from warlockd.protocol import new_ids
 from warlockd.steps import Steps, pieces
 from warlockd.store.changes import Batch
+from warlockd.store.owners import uid_in
 from warlockd.store.records import Context, Kind, Payload, Task, encode_action
 
 _LONGEST_LABEL = 2000
 _SHORTEST_PERIOD = 0.001
 _LARGE_INTERVAL = 2**17
-_ITEMS_PER_STEP = 5000
-_NULL = Raw(b"null")
-_decode_ids = msgspec.json.Decoder(list[NewId]).decode
+_NO_KWARGS = Raw(b"{}")
+
+Draft = tuple[Task, Payload, bytes | None]
+"""A task without its id, its payload, and the JSON of the environment that it inherits."""
 
 
 class SubmitApi:
@@ -45,78 +50,122 @@ class SubmitApi:
         config: Callable[[], Config],
         clock: Clock,
     ) -> None:
-        self._engine = engine
+        self._intake = engine.intake
         self._prepare = prepare
         self._events = events
         self._access = access
         self._config = config
         self._now = clock.wall
+        self._inheritances = Inheritances()
+        self._sources = Sources(clock)
 
-    def submit(self, exchange: Exchange, request: Submit) -> Steps[replies.Submitted]:
-        ids = None
+    def submit(self, exchange: Exchange, request: Submit) -> replies.Submitted | Steps[replies.Submitted]:
+        """One small task is stored at once. Anything longer is read in steps."""
+        params, caller = request.params, exchange.caller
+        size = len(params) + len(request.kwargs) + len(request.params_types) + len(request.kwargs_types)
+        if size + len(request.ids) > arguments.SHALLOW or not request.batch == request.batch_types == NULL:
+            return self._submit_in_steps(caller, request)
+        ids = arguments.read_few_ids(request.ids)
         try:
-            ids = yield from _read_ids(request.ids)
-            return {"ids": (yield from self._store(exchange.caller, request, ids))}
+            arguments.check_outline(params, request.kwargs)
+            return {"ids": self._store_one(caller, request, ids, params, request.params_types)}
         except (WarlockdError, ValueError) as error:
-            # An id can be stored only once, so a resend ends up here, and costs other requests no look-up.
-            if ids and (yield from self._are_stored(exchange.caller, ids)):
-                return {"ids": ids}
-            raise error if isinstance(error, WarlockdError) else InvalidTask(str(error)) from None
+            return self._answer_resend(caller, ids, error)
 
-    def _store(self, caller: Caller, request: Submit, ids: list[str] | None) -> Steps[list[str]]:
-        batch = yield from _read_batch(request)
-        if ids is not None and len(ids) != len(batch):
+    def _submit_in_steps(self, caller: Caller, request: Submit) -> Steps[replies.Submitted]:
+        ids = yield from arguments.read_ids(request.ids)
+        try:
+            arguments.check_outline(request.params, request.kwargs)
+            yield from arguments.check_depth(request)
+            batch, types = yield from arguments.read_batch(request)
+            if len(batch) == 1:
+                return {"ids": self._store_one(caller, request, ids, batch[0], types[0] if types else NULL)}
+            return {"ids": (yield from self._store_many(caller, request, ids, batch, types))}
+        except (WarlockdError, ValueError) as error:
+            return (yield from self._answer_resend(caller, ids, error))
+
+    def _store_one(
+        self, caller: Caller, request: Submit, ids: list[str] | None, params: Raw, types: Raw
+    ) -> list[str]:
+        if ids is not None and len(ids) != 1:
             raise InvalidTask("give one id for each task")
+        task, payload, environment = self._draft(caller, request)
+        [task.id], payload.params = ids or new_ids(1), params
+        if types != NULL:
+            payload.params_types = types
+        if task.period:
+            task.series = _fingerprint(task, payload)
+        task_id = self._intake.submit(task, payload, request.overwrite, self._prepare, environment)
+        self._events.touch(task.owner)
+        return [task_id]
+
+    def _store_many(
+        self, caller: Caller, request: Submit, ids: list[str] | None, batch: list[Raw], types: list[Raw]
+    ) -> Steps[list[str]]:
         if ids is None:
-            ids = []
-            while len(ids) < len(batch):
-                ids += new_ids(min(len(batch) - len(ids), _ITEMS_PER_STEP))
-                if len(batch) > 1:
-                    yield
-        task, payload = self._draft(caller, request)
-        if len(batch) == 1:
-            task.id, payload.params = ids[0], batch[0]
-            ids = [self._engine.intake.submit(task, payload, request.overwrite, self._prepare)]
-        elif batch:
-            yield from self._engine.intake.submit_batch(Batch(task, payload, ids, batch))
+            ids = yield from arguments.make_ids(len(batch))
+        elif len(ids) != len(batch):
+            raise InvalidTask("give one id for each task")
+        task, payload, environment = self._draft(caller, request)
+        if batch:
+            yield from self._intake.submit_batch(Batch(task, payload, ids, batch, types, environment))
         self._events.touch(task.owner)
         return ids
 
+    def _answer_resend(
+        self, caller: Caller, ids: list[str] | None, error: WarlockdError | ValueError
+    ) -> Steps[replies.Submitted]:
+        """Raises the error, unless the tasks are all stored.
+
+        An id can be stored only once, so a resend ends up here, and costs other requests no look-up.
+        """
+        if ids and (yield from self._are_stored(caller, ids)):
+            return {"ids": ids}
+        raise error if isinstance(error, WarlockdError) else InvalidTask(str(error)) from None
+
     def _are_stored(self, caller: Caller, ids: list[str]) -> Steps[bool]:
         for piece in pieces(ids, 200):
-            tasks = map(self._engine.intake.stored_before, piece)
+            tasks = map(self._intake.stored_before, piece)
             if not all(task and caller.may_see(task.owner) for task in tasks):
                 return False
             yield
         return True
 
-    def _draft(self, caller: Caller, request: Submit) -> tuple[Task, Payload]:
+    def _draft(self, caller: Caller, request: Submit) -> Draft:
         config, now = self._config(), self._now()
+        main = config.apps[MAIN_APP]
         self._access.confirm(caller.submitter)  # A connection can outlive its permission.
-        app = self._choose_app(caller, request)
         action, label = _read_action(request.action)
-        if "command" in action and request.kwargs != Raw(b"{}"):
+        if "command" in action and request.kwargs != _NO_KWARGS:
             raise ValueError("a command takes no kwargs: put its arguments in params")
-        check_environment(request.env)
+        if request.env:
+            check_environment(request.env)
+        app = self._choose_app(caller, request, action, config)
         payload = Payload(
             action,
             request.params,
             request.kwargs,
-            context=None if app else _check_context(config, request.context),
             env=request.env,
             timeout=request.timeout,
             retries=request.retries,
             rerun_interrupted=request.rerun_interrupted,
-            rlimits=_read_rlimits(request.rlimits, app or config.main),
             submitter=caller.submitter,
+            grace=request.grace,
+            retry_timeouts=request.retry_timeouts,
+            preload=request.preload,
         )
-        due = _first_due(request, now)
+        # A field that keeps its default is left out of the payload's JSON, and so of an interval's identity.
+        if request.kwargs_types != NULL:
+            payload.kwargs_types = request.kwargs_types
+        if request.rlimits:
+            payload.rlimits = _read_rlimits(request.rlimits, app or main)
+        due = now if request.delay is request.at is request.every is None else _first_due(request, now)
         task = Task(
-            id="",
-            kind=Kind.INTERVAL if request.every else Kind.TASK,
-            owner=self._access.uid_of(app.user) if app else caller.uid,
-            app=app.name if app else "",
-            action=label[:_LONGEST_LABEL],
+            "",
+            Kind.INTERVAL if request.every else Kind.TASK,
+            caller.owner,
+            "",
+            (request.name or label)[:_LONGEST_LABEL],
             submitted=now,
             due=due,
             changed=now,
@@ -127,20 +176,33 @@ class SubmitApi:
             start_at=due,
             relative=request.at is None or due <= now,
         )
-        if task.period:
-            task.series = _fingerprint(task, payload)
-        return task, payload
+        environment = None
+        if app:
+            task.owner, task.app, task.project = self._access.owner_of(app.user), app.name, project_of(app)
+            if app is not main:
+                task.main_project = project_of(main)
+        else:
+            payload.context = _check_context(request.context, action, main)
+            if request.inherited:
+                payload.inherited, environment = self._inheritances.read(request.inherited, task.owner)
+        return task, payload, environment
 
-    def _choose_app(self, caller: Caller, request: Submit) -> App | None:
+    def _choose_app(
+        self, caller: Caller, request: Submit, action: dict[str, object], config: Config
+    ) -> App | None:
         """None is the caller's own context."""
-        config, access = self._config(), self._access
+        access = self._access
         if request.app is None:
-            is_mains_user = config.main.path_is_set and access.uid_of(config.main.user) == caller.uid
-            return config.main if is_mains_user else None
+            main = config.apps[MAIN_APP]
+            if not main.path_is_set or access.owner_of(main.user) != caller.owner:
+                return None
+            if request.source and self._sources.is_another_project(request.source, action, main):
+                return None
+            return main
         app = config.apps.get(request.app)
         if app is None:
             raise InvalidTask(f"no app is named {request.app!r}: describe it in conf.d/{request.app}.toml")
-        if not caller.may_see(access.uid_of(app.user)):
+        if not caller.may_see(access.owner_of(app.user)):
             raise PermissionDenied(f"only root and the app's own user may use the app {app.name}")
         return app
 
@@ -165,9 +227,11 @@ def _first_due(request: Submit, now: float) -> float:
     return now + (request.delay or request.every or 0) if request.at is None else max(request.at, 0)
 
 
-def _check_context(config: Config, context: Context | None) -> Context:
+def _check_context(context: Context | None, action: dict[str, object], main: App) -> Context:
     if context is None:
-        return Context(config.main.python, "/")  # A client in another language has none to send.
+        return Context(main.python, "/")  # A client in another language has none to send.
+    if not context.python and "command" in action:
+        context = Context(main.python, context.directory)  # A command needs no Python of its caller's.
     if not context.directory.startswith("/") or not context.python:
         raise ValueError("a context needs an interpreter, and a directory that starts with /")
     if "\0" in "".join((context.python, context.directory, *context.path)):
@@ -187,63 +251,17 @@ def _read_rlimits(wanted: dict[str, object], app: App) -> dict[str, int]:
     return limits
 
 
-def _read_ids(raw: Raw) -> Steps[list[str] | None]:
-    if raw == _NULL:
-        return None
-    ids: list[str] = []
-    try:
-        if len(raw) <= PIECE:
-            return _decode_ids(raw)
-        for piece in split_array(raw, _ITEMS_PER_STEP):
-            ids += _decode_ids(msgspec.json.encode(piece))
-            yield
-    except ValueError:
-        raise InvalidTask(
-            "bad request: ids must be a list, each of 16 to 32 hex digits in lower case"
-        ) from None
-    return ids
-
-
-def _read_batch(request: Submit) -> Steps[list[Raw]]:
-    """The params of each task."""
-    if memoryview(request.kwargs)[0] != ord("{"):
-        raise ValueError("kwargs must be an object")
-    # The request as a whole has been checked, with room for the extra level that a batch has.
-    for arguments in (request.kwargs, request.params):
-        if len(arguments) > 2 * MAX_DEPTH and (
-            yield from nests_deeper_in_steps(memoryview(arguments), MAX_DEPTH)
-        ):
-            raise ValueError(f"the arguments are nested deeper than the limit of {MAX_DEPTH}")
-    if request.batch == _NULL:
-        return _check_lists([request.params])
-    if request.tag or request.every:
-        raise ValueError("a batch can have no tag, and cannot repeat")
-    if memoryview(request.batch)[0] != ord("["):
-        raise ValueError("batch must be a list")
-    batch: list[Raw] = []
-    for piece in split_array(request.batch, _ITEMS_PER_STEP):
-        batch += _check_lists(piece)
-        check_count(len(batch))
-        yield
-    return batch
-
-
-def _check_lists(batch: list[Raw]) -> list[Raw]:
-    if any(memoryview(params)[0] != ord("[") for params in batch):
-        raise ValueError("params must be a list")
-    return batch
-
-
 def _fingerprint(task: Task, payload: Payload) -> str:
     """Equal for intervals that would do the same thing in the same way.
 
     The order of keys makes no difference, except in a payload that would take too long to parse.
+    Intervals are stored with their fingerprints, so a change here needs a migration.
     """
-    body = msgspec.json.encode(replace(payload, submitter=None))
+    body = msgspec.json.encode(replace(payload, submitter=None, inherited=None))
     meaning = Raw(body)
     if len(body) <= _LARGE_INTERVAL:
         # The decoder refuses half of a surrogate pair, which the run's own parser takes.
         with contextlib.suppress(msgspec.DecodeError):
             meaning = msgspec.json.Decoder(float_hook=Raw).decode(body)
-    parts = [task.owner, task.app, task.tag, task.period, task.queue, task.priority, meaning]
+    parts = [uid_in(task.owner), task.app, task.tag, task.period, task.queue, task.priority, meaning]
     return "interval:" + xxhash.xxh128_hexdigest(msgspec.json.encode(parts, order="sorted"))

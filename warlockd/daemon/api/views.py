@@ -6,12 +6,11 @@ import msgspec
 from msgspec.structs import asdict
 
 from warlockd import replies
+from warlockd.daemon.api.requests import NULL
 from warlockd.engine.schedules import Schedule
 from warlockd.model import Status
 from warlockd.schedule.decision import Decision
 from warlockd.store.records import Kind, Mark, Payload, Run, Task
-
-_NULL = msgspec.Raw(b"null")
 
 
 def task_view(task: Task, run: Run | None, user: str, waiting_for: str | None = None) -> replies.Task:
@@ -47,12 +46,12 @@ def task_view(task: Task, run: Run | None, user: str, waiting_for: str | None = 
 
 def detail_view(view: replies.Task, payload: Payload) -> replies.TaskDetail:
     """Adds the arguments. Nothing else of a payload is ever shown, since its environment holds secrets."""
-    detail = cast(replies.TaskDetail, {**view, "params": payload.params, "kwargs": payload.kwargs})
-    if payload.params_types != _NULL:
+    detail = {**view, "params": payload.params, "kwargs": payload.kwargs}
+    if payload.params_types != NULL:
         detail["params_types"] = payload.params_types
-    if payload.kwargs_types != _NULL:
+    if payload.kwargs_types != NULL:
         detail["kwargs_types"] = payload.kwargs_types
-    return detail
+    return cast(replies.TaskDetail, detail)
 
 
 def run_view(run: Run) -> replies.Run:

@@ -18,7 +18,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from warlockd.errors import Unavailable, WarlockdError
 from warlockd.model import Level
-from warlockd.store.changes import Change, Conflict, Update
+from warlockd.store.changes import Change, Conflict
 from warlockd.store.interface import Space
 from warlockd.store.sqlite import failures, file, migrations, salvage
 from warlockd.store.sqlite.failures import FAILURES, Vanished
@@ -131,8 +131,7 @@ class Database:
 
     def may_overtake(self, changes: Sequence[Change]) -> bool:
         """Whether they only cancel tasks of which the buffer knows nothing. That is how a user frees room."""
-        ended = [each.task.id for each in changes if isinstance(each, Update) and each.task.status.is_over]
-        return len(ended) == len(changes) and self._buffer.leaves_alone(ended)
+        return self._buffer.may_be_overtaken_by(changes)
 
     def space(self) -> Space:
         """What the disk has refused counts as taken, once for the log and once for the file."""
@@ -161,14 +160,6 @@ class Database:
     def confirm(self) -> None:
         if self._damage or self._is_in_doubt:
             self.write(Tables.touch)
-
-    def finish_checkpoint(self) -> bool:
-        """Makes the checkpoint that a large commit has put off. Returns whether there was one."""
-        if not self.file or not self.file.owes_checkpoint or self.file.connection.in_transaction:
-            return False
-        with contextlib.suppress(sqlite3.Error):  # The next commit tries again.
-            self.file.checkpoint()
-        return True
 
     def note_deletion(self) -> None:
         self.owes_erasure = True

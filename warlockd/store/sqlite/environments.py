@@ -35,8 +35,8 @@ class Environments:
     def store(self, digest: str, data: bytes | None) -> int | None:
         """Returns the number of its row, if it has one. Call `settle` once a task has that number."""
         query = "SELECT number, data FROM environments WHERE digest = ?"
-        number: int | None
-        number, stored = self._execute(query, (digest,)).fetchone() or (None, None)
+        row: tuple[int | None, object] = self._execute(query, (digest,)).fetchone() or (None, None)
+        number, stored = row
         if data is None or stored == seal(digest, data):
             return number
         if number is None:

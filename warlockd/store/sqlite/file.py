@@ -78,9 +78,17 @@ class OpenFile:
         self.owes_checkpoint = False
         self.connection.execute(f"PRAGMA wal_checkpoint({'TRUNCATE' if truncate else 'RESTART'})").fetchall()
 
+    def finish_checkpoint(self) -> bool:
+        """Makes the checkpoint that a large commit has put off. Returns whether there was one."""
+        if not self.owes_checkpoint or self.connection.in_transaction:
+            return False
+        with contextlib.suppress(sqlite3.Error):  # The next commit tries again.
+            self.checkpoint()
+        return True
+
     def erase_log(self) -> None:
         """Call this after a checkpoint and one more commit, with which the log begins anew."""
-        # With the log's old header and only some of its frames, a power cut would undo part of the checkpoint.
+        # With the old header and only some of its frames, a power cut would undo part of the checkpoint.
         self.sync()
         with contextlib.suppress(OSError):  # A file system that copies on write may have no room for this.
             erase_log(self._fds[1])

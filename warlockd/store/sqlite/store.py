@@ -231,7 +231,9 @@ class SqliteStore(TaskStore):
         return self._delete(trimming.drop_finished, owner, until, size)
 
     def tidy(self) -> bool:
-        return self.database.finish_checkpoint() or self._discard_abandoned() or self._release_pages()
+        if self.database.file and self.database.file.finish_checkpoint():
+            return True
+        return self._discard_abandoned() or self._release_pages()
 
     def erase(self) -> None:
         if not self.error:

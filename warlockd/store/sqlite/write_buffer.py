@@ -1,5 +1,7 @@
 """The recorded changes that have not been committed yet."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from warlockd.store.changes import Change, Insert, Update, weight_of
@@ -34,9 +36,10 @@ class WriteBuffer:
     def clear(self) -> None:
         self.changes, self.size, self._limit = [], 0, MAX_BUFFERED
 
-    def leaves_alone(self, task_ids: list[str]) -> bool:
+    def may_be_overtaken_by(self, changes: Sequence[Change]) -> bool:
+        ended = [each.task.id for each in changes if isinstance(each, Update) and each.task.status.is_over]
         changed = {change.task.id for change in self.changes if isinstance(change, Insert | Update)}
-        return changed.isdisjoint(task_ids)
+        return len(ended) == len(changes) and changed.isdisjoint(ended)
 
     def drop_large_parts(self) -> bool:
         """As a last resort, keeps only how each run ended. Returns whether anything was dropped."""

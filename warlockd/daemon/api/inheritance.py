@@ -1,0 +1,53 @@
+"""What a submission hands down from its caller's process: an environment, a umask and `no_new_privs`."""
+
+import json
+
+from xxhash import xxh3_128_hexdigest
+
+from warlockd.daemon.api.requests import NULL, Inheritance
+from warlockd.model import check_environment, format_size
+from warlockd.store.records import Inherited
+
+MAX_ENVIRONMENT = 4 * 2**20
+"""Twice what Linux lets a program start with by default, which leaves room for JSON's escapes."""
+
+_MAX_REMEMBERED = 10_000
+
+
+class Inheritances:
+    """Names each environment by a digest, and checks it only the first time that it comes."""
+
+    def __init__(self) -> None:
+        self._checked: set[str] = set()
+
+    def read(self, sent: Inheritance, owner: int) -> tuple[Inherited, bytes | None]:
+        """What the payload gets, and the JSON of the environment. Raises ValueError."""
+        if sent.environment == NULL:
+            return Inherited(None, sent.umask, sent.no_new_privs), None
+        environment = bytes(sent.environment)
+        # Collisions of this hash can be made, so the owner stands beside it and not inside.
+        digest = f"{owner}:{xxh3_128_hexdigest(environment)}"
+        if digest not in self._checked:
+            _check(environment)
+            if len(self._checked) >= _MAX_REMEMBERED:
+                self._checked.clear()
+            self._checked.add(digest)
+        return Inherited(digest, sent.umask, sent.no_new_privs), environment
+
+
+def _check(environment: bytes) -> None:
+    """No message shows a value, since that may be a secret."""
+    if len(environment) > MAX_ENVIRONMENT:
+        raise ValueError(
+            f"the caller's environment is over {format_size(MAX_ENVIRONMENT)}: "
+            "unset some variables, or use Client(inherit_env=False)"
+        )
+    # Unlike msgspec, this parser takes the lone surrogates that stand for bytes which are not UTF-8.
+    variables = json.loads(environment, parse_int=float)
+    if not isinstance(variables, dict) or not all(isinstance(value, str) for value in variables.values()):
+        raise ValueError("inherited.environment must be a mapping from text to text, or null")
+    check_environment(variables)
+    try:
+        "".join([*variables, *variables.values()]).encode(errors="surrogateescape")
+    except UnicodeEncodeError:
+        raise ValueError("inherited.environment holds a lone surrogate that stands for no byte") from None
