@@ -45,7 +45,7 @@ class Observer:
         self.run = self.outcome = None
         self.printed = ""
 
-    def triggered(self, name, data):
+    def triggered(self, name, data, types):
         pass
 
     def warn(self, message):

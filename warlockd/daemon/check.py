@@ -46,7 +46,7 @@ class _Probe:
         self.output = output
         self.outcome: Outcome | None = None
 
-    def triggered(self, name: str, data: msgspec.Raw) -> None:
+    def triggered(self, name: str, data: msgspec.Raw, types: msgspec.Raw | None) -> None:
         """A check has no subscribers."""
 
     def warn(self, message: str) -> None:

@@ -31,42 +31,30 @@ from warlockd.store.records import Payload, Run, Task
 class Supervised:
     """One run, as the executor reports to it."""
 
-    def __init__(
-        self,
-        task: Task,
-        payload: Payload,
-        loop: Loop,
-        log: Log,
-        events: Events,
-        on_end: "Callable[[Supervised, Outcome], None]",
-    ) -> None:
+    def __init__(self, supervisor: "Supervisor", task: Task, payload: Payload) -> None:
         self.task = task
         self.payload = payload
         self.run: LiveRun | None = None
-        self._loop = loop
-        self._log = log
-        self._events = events
-        self._on_end = on_end
+        self._supervisor = supervisor
 
     # The next two are made when they are first needed, which is after the runner has begun.
     @cached_property
     def run_log(self) -> RunLog:
-        return RunLog(self._log, self.task, self.payload)
+        return self._supervisor._make_run_log(self.task, self.payload)
 
     @cached_property
     def output(self) -> Output:
-        on_text = partial(self._events.publish_output, self.task.id)
-        return Output(self._loop, self._log, self.run_log.speaker, self.run_log.fields, on_text)
+        return self._supervisor._make_output(self.task, self.run_log)
 
-    def triggered(self, name: str, data: msgspec.Raw) -> None:
-        self._events.publish(Event(name, data, self.task.id, self.task.owner))
+    def triggered(self, name: str, data: msgspec.Raw, types: msgspec.Raw | None) -> None:
+        self._supervisor._events.publish(Event(name, data, self.task.id, self.task.owner, types))
 
     def warn(self, message: str) -> None:
         self.run_log.say(Level.WARN, message)
 
     def ended(self, outcome: Outcome) -> None:
         self.run = None
-        self._on_end(self, outcome)
+        self._supervisor._on_end(self, outcome)
 
 
 class Supervisor(Observer):
@@ -103,7 +91,7 @@ class Supervisor(Observer):
         """Gives a process to each task that has started in this turn. The store has been flushed by now."""
         while self._unlaunched:
             supervised = self._unlaunched.pop(0)
-            self._execute(supervised)
+            self._execute(supervised, self._read_environment)
             self._announce_start(supervised)
 
     @contextlib.contextmanager
@@ -112,8 +100,10 @@ class Supervisor(Observer):
 
         `environment` is the one that the task inherits, which the store may not have yet.
         """
-        supervised = Supervised(task, payload, self._loop, self._log, self._events, self._on_end)
-        self._execute(supervised, is_held=True)
+        supervised = Supervised(self, task, payload)
+        self._execute(
+            supervised, (lambda _: environment) if environment else self._read_environment, is_held=True
+        )
         try:
             yield
         except BaseException:
@@ -134,7 +124,7 @@ class Supervisor(Observer):
         if prepared := self._runs.get(task.id):
             self._announce_start(prepared)
         else:
-            self._runs[task.id] = Supervised(task, payload, self._loop, self._log, self._events, self._on_end)
+            self._runs[task.id] = Supervised(self, task, payload)
             self._unlaunched.append(self._runs[task.id])
 
     def cancelling(self, task: Task) -> None:
@@ -146,7 +136,7 @@ class Supervisor(Observer):
     def ended(self, ending: Ending, payload: Payload | None) -> None:
         task, run, delay = ending
         supervised = self._runs.pop(task.id, None)
-        run_log = supervised.run_log if supervised else RunLog(self._log, task, payload)
+        run_log = supervised.run_log if supervised else self._make_run_log(task, payload)
         if run:
             run_log.ended(run, delay)
             self.metrics.count_end(task.owner, run.status)
@@ -158,13 +148,28 @@ class Supervisor(Observer):
             "task.finished" if ending.status else "task.retrying", task, ending.status or task.status, run
         )
 
-    def _execute(self, supervised: Supervised, *, is_held: bool = False) -> None:
+    def _make_run_log(self, task: Task, payload: Payload | None) -> RunLog:
+        return RunLog(self._log, task, payload, self._access.name_of(task.owner))
+
+    def _make_output(self, task: Task, run_log: RunLog) -> Output:
+        on_text, limit = partial(self._events.publish_output, task.id), self._config().run_log_limit
+        return Output(self._loop, self._log, run_log.speaker, run_log.fields, on_text, limit)
+
+    def _execute(
+        self,
+        supervised: Supervised,
+        read_environment: Callable[[str], bytes | None],
+        *,
+        is_held: bool = False,
+    ) -> None:
         try:
             if supervised.task.cancelling:
                 raise WarlockdError("it was cancelled")
             if not supervised.payload.action:
                 raise WarlockdError("its record in the task store is damaged")
-            spec = build_run_spec(supervised.task, supervised.payload, self._config(), self._access)
+            spec = build_run_spec(
+                supervised.task, supervised.payload, self._config(), self._access, read_environment
+            )
         except WarlockdError as error:
             # It ends in a turn of its own, like any other run.
             outcome = Outcome(Status.ERROR, f"could not start: {error}")
@@ -189,6 +194,7 @@ class Supervisor(Observer):
             error=outcome.error or None,
             output=outcome.output,
             result=outcome.result,
+            result_types=outcome.result_types,
         )
         self._queue.finish(task_id, run)
 

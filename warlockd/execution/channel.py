@@ -17,6 +17,8 @@ from warlockd.host.log import Log
 from warlockd.host.loop import Loop
 from warlockd.protocol import MAX_MESSAGE, depths
 
+Report = messages.Log | messages.Trigger | messages.Stale | messages.Left
+
 _START = b"!"
 _RETURNED, _RAISED = b'{"op":"returned"', b'{"op":"raised"'
 _READ_SIZE = 65536
@@ -53,15 +55,14 @@ class Channel:
         loop: Loop,
         log: Log,
         fd: int,
-        on_report: Callable[[messages.Log | messages.Trigger | messages.Stale], object],
+        on_report: Callable[[Report], object],
         warn: Callable[[str], object],
     ) -> None:
         self.has_started = False
         """Whether the job may have begun. While this is false, another runner can safely be given it."""
         self.is_alone = False
         """Whether the runner has said that it leaves no process behind."""
-        self.result: bytes | None = None
-        self.raised: messages.Raised | None = None
+        self.ending: messages.Returned | messages.Raised | messages.Unwound | None = None
         self._loop = loop
         self._log = log
         self._fd = fd
@@ -74,7 +75,7 @@ class Channel:
     @property
     def has_last_report(self) -> bool:
         """Whether the runner has sent, or has begun to send, the report that only its exit follows."""
-        return bool(self.is_alone or self.result or self.raised or self._is_in_last_report)
+        return bool(self.is_alone or self.ending or self._is_in_last_report)
 
     def queue_job(self, job: Job) -> None:
         _encoder.encode_into(job, self._unsent)
@@ -156,6 +157,7 @@ class Channel:
             self._partial_line = self._partial_line or _LongLine()
             self._partial_line.add(rest)
             if len(self._partial_line.text) > MAX_MESSAGE + 1024:
+                self._refuse(self._partial_line.text, f"it is over the limit of {MAX_MESSAGE >> 20} MiB")
                 self._partial_line = None
         return True
 
@@ -163,20 +165,21 @@ class Channel:
         try:
             report = messages.decode(messages.FROM_RUNNER, line, depth)
         except ValueError as error:
-            what = "a result" if line.startswith(_RETURNED) else "a message"
-            self._warn(f"sent {what} that cannot be kept: {error}")
+            self._refuse(line, str(error))
             return
         match report:
-            case messages.Returned(result, refusal):
-                self.result = bytes(result) or None
-                if refusal:
-                    self._warn(f"returned a result that cannot be kept as JSON: {refusal}")
             case messages.Alone():
                 self.is_alone = True
-            case messages.Raised():
-                self.raised = report
+            case messages.Returned() | messages.Raised() | messages.Unwound():
+                self.ending = report
             case messages.Stale():
                 self.has_started, self.is_alone = False, True
                 self._on_report(report)
             case _:
                 self._on_report(report)
+
+    def _refuse(self, line: bytes | bytearray, reason: str) -> None:
+        if line.startswith(_RETURNED):
+            self.ending = messages.Returned(refusal=reason)
+        else:
+            self._warn(f"sent a message that cannot be kept: {reason}")

@@ -62,7 +62,9 @@ class ForkServer:
         self._runners: dict[int, Runner] = {}
         self._spares: deque[Runner] = deque()
         self._spares_wanted = _SPARES
-        self._unsent_sweeps: deque[int] = deque()
+        self._keepers: set[int] = set()
+        """The pids of the runners that `leave` was called for, until they exit."""
+        self._unsent: deque[bytes] = deque()
         self._grace_timer = Timer(loop, lambda: self._move(Event.GRACE_OVER))
 
     @property
@@ -93,8 +95,17 @@ class ForkServer:
 
     def sweep(self, runner: Runner) -> None:
         """Has the processes that an exited runner left killed. Its listener then gets `Swept`."""
-        self._unsent_sweeps.append(runner.process.pid)
-        self._send_sweeps()
+        self._unsent.append(b"sweep %d" % runner.process.pid)
+        self._send_unsent()
+
+    def leave(self, runner: Runner) -> None:
+        """Lets a keeper and its descendants outlive their run, the fork server and the daemon."""
+        if runner.cgroup and self._cgroups:
+            self._cgroups.set_free(runner.cgroup)
+            runner.cgroup = None
+        self._keepers.add(runner.process.pid)
+        self._unsent.append(b"leave %d" % runner.process.pid)
+        self._send_unsent()
 
     def release(self, runner: Runner) -> None:
         """Closes all that the daemon holds of a runner. A runner that still waits for a job then exits."""
@@ -123,6 +134,7 @@ class ForkServer:
         """Ends the runs that have a runner. Returns why the app could not start, if it never did."""
         self._pid = 0
         self.read_reports()
+        self._reaper.spare(self._keepers)
         last_state = self.state
         self._move(Event.REAPED)
         if code or last_state is not State.CLOSING:
@@ -156,7 +168,8 @@ class ForkServer:
                 self._move(Event.DISCONNECTED)
                 return
             self._handle(report)
-            self._send_sweeps()
+            if self._unsent:
+                self._send_unsent()
 
     def _move(self, event: Event) -> None:
         if not (move := MOVES[self.state].get(event)):
@@ -179,7 +192,7 @@ class ForkServer:
         match report:
             case messages.Forked(pid) if self._requested and pid not in self._runners:
                 self._add_spare(pid, *self._requested.popleft())
-            case messages.Exited(pid) | messages.Swept(pid) if runner := self._runners.get(pid):
+            case messages.Exited(pid=pid) | messages.Swept(pid) if runner := self._runners.get(pid):
                 if runner.listener:
                     runner.listener(report)
                 elif isinstance(report, messages.Exited):
@@ -187,6 +200,8 @@ class ForkServer:
                     self._spares_wanted = 0
                     self._spares.remove(runner)
                     self.release(runner)
+            case messages.Exited(pid=pid):
+                self._keepers.discard(pid)
             case messages.ForkFailed(reason) if self._requested:
                 _close_all(*self._requested.popleft())
                 self._on_shortage(self, reason)
@@ -220,13 +235,13 @@ class ForkServer:
         if self._pid and self.state is State.READY:
             self._on_shortage(self, error.strerror or error)
 
-    def _send_sweeps(self) -> None:
-        while self._channel and self._unsent_sweeps:
+    def _send_unsent(self) -> None:
+        while self._channel and self._unsent:
             try:
-                self._channel.send(b"sweep %d" % self._unsent_sweeps[0])
+                self._channel.send(self._unsent[0])
             except OSError:
                 return  # If the channel is full, the next report brings another try.
-            self._unsent_sweeps.popleft()
+            self._unsent.popleft()
 
     def _signal(self, number: int) -> None:
         if self._pid:

@@ -35,13 +35,22 @@ class ForkFailed(_Report):
     reason: str
 
 
-class Exited(_Report):
-    """The fork server has reaped a runner. A negative code is a signal."""
+class Exit(_Report, kw_only=True):
+    """How a run's process ended. A negative code is a signal."""
 
-    pid: Pid
     code: Annotated[int, Meta(ge=-64, le=255)]
     cpu: Annotated[float, Meta(ge=0, le=1e12)] | None = None
     memory: Annotated[int, Meta(ge=0, le=2**60)] | None = None
+
+
+class Exited(Exit):
+    """The fork server has reaped a runner."""
+
+    pid: Pid
+
+
+class Left(Exit):
+    """A run that has `leave_running` is over. Its keeper stays with whatever the run started."""
 
 
 class Swept(_Report):
@@ -59,10 +68,15 @@ class Alone(_Report):
     """The runner is about to exit, and has no descendant."""
 
 
+class Unwound(_Report):
+    """SIGTERM has ended the task, and the runner exits once it has cleaned up."""
+
+
 class Returned(_Report):
     """The task returned a value. `refusal` says why the value could not be sent as JSON."""
 
     result: Raw = Raw()
+    types: Raw = Raw()
     refusal: Text | None = None
 
 
@@ -86,10 +100,11 @@ class Trigger(_Report):
 
     name: Annotated[str, Meta(min_length=1, max_length=1200)]
     data: Raw = Raw(b"null")
+    types: Raw = Raw()
 
 
 FROM_FORK_SERVER = msgspec.json.Decoder(Ready | Forked | ForkFailed | Exited | Swept)
-FROM_RUNNER = msgspec.json.Decoder(Stale | Alone | Returned | Raised | Log | Trigger)
+FROM_RUNNER = msgspec.json.Decoder(Stale | Alone | Returned | Raised | Unwound | Left | Log | Trigger)
 
 
 def decode(decoder: "msgspec.json.Decoder[T]", line: bytes, depth: int | None = None) -> T:

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from warlockd.execution.messages import Exited, Raised
+from warlockd.execution.messages import Exit, Raised, Returned, Unwound
+from warlockd.execution.specs import RunSpec
 from warlockd.model import Status, format_size
 
 _LIMITS_BY_SIGNAL: dict[int, list[str]] = {signal.SIGXCPU: ["cpu"], signal.SIGXFSZ: ["fsize"]}
@@ -33,7 +34,24 @@ def describe_exit(code: int) -> str:
     return f"killed by {name}"
 
 
-def explain_failure(end: Exited, raised: Raised | None, rlimits: Mapping[str, int]) -> str:
+def judge(spec: RunSpec, end: Exit, ending: Returned | Raised | Unwound | None) -> Outcome:
+    """The outcome of a run that nothing stopped, from its exit and from its runner's last report."""
+    outcome = Outcome(Status.COMPLETE, None, end.code, end.cpu, end.memory)
+    if isinstance(ending, Unwound):
+        outcome.status, outcome.exit_code = Status.ERROR, -signal.SIGTERM
+        outcome.error = describe_exit(outcome.exit_code)
+    elif isinstance(ending, Raised):  # An exception is a failure even if its exit status is a success code.
+        outcome.status, outcome.error = Status.ERROR, _explain_failure(end, ending, spec.job.rlimits)
+    elif end.code not in spec.success_codes:
+        outcome.status, outcome.error = Status.ERROR, _explain_failure(end, None, spec.job.rlimits)
+    elif ending and ending.refusal is not None:
+        outcome.error = f"the result could not be kept: {ending.refusal}"
+    elif ending:
+        outcome.result, outcome.result_types = bytes(ending.result) or None, bytes(ending.types) or None
+    return outcome
+
+
+def _explain_failure(end: Exit, raised: Raised | None, rlimits: Mapping[str, int]) -> str:
     """Returns the traceback, signal or exit status, with any resource limit that may have caused it."""
     cause = raised.error if raised else describe_exit(end.code)
     # A shell whose child was killed exits with 128 plus the signal's number.

@@ -17,7 +17,7 @@ class Reaper:
     def __init__(self, loop: Loop) -> None:
         self._on_exit: dict[int, Callable[[int], object]] = {}
         # A script that ends in `exec warlockd run` passes its children on, and those must not be killed.
-        self._inherited = set(orphans.children())
+        self._spared = set(orphans.children())
         self._has_orphans = False
         self._busy_cgroups: list[Cgroup] = []
         self._retry_timer = Timer(loop, self._retry)
@@ -32,10 +32,14 @@ class Reaper:
         """Calls `on_exit` with the child's exit code, which is negative for a signal."""
         self._on_exit[pid] = on_exit
 
+    def spare(self, pids: set[int]) -> None:
+        """Keeps `kill_orphans` from these children."""
+        self._spared |= pids
+
     def kill_orphans(self) -> None:
         """Kills the children that nobody watches. Each death may orphan more, so each SIGCHLD repeats it."""
         try:
-            self._has_orphans = bool(orphans.kill_children(spared=self._on_exit.keys() | self._inherited))
+            self._has_orphans = bool(orphans.kill_children(spared=self._on_exit.keys() | self._spared))
         except OSError:  # Listing /proc needs a descriptor, and none is left.
             self._has_orphans = True
             self._retry_timer.ensure(_RETRY_SECONDS)
@@ -52,7 +56,7 @@ class Reaper:
             pid, status = os.waitpid(-1, os.WNOHANG)
             if not pid:
                 break
-            self._inherited.discard(pid)
+            self._spared.discard(pid)
             if on_exit := self._on_exit.pop(pid, None):
                 on_exit(os.waitstatus_to_exitcode(status))
         if self._has_orphans:

@@ -3,7 +3,8 @@
     WAITING -> ASSIGNED -> RUNNING -> SWEEPING -> RELEASED -> ENDED
 
 That is the usual way, and most runs skip SWEEPING. A stop or a timeout leads through STOPPING or KILLED,
-unless it finds that the run has already finished. A run whose runner never started the job goes from
+unless it finds that the run has already finished. A run with `grace` is OVERDUE before its timeout, and one
+with `leave_running` is LEAVING in place of SWEEPING. A run whose runner never started the job goes from
 RELEASED back to WAITING.
 """
 
@@ -21,6 +22,8 @@ class State(StrEnum):
     """A runner has the job, but may not start it yet."""
     RUNNING = auto()
     """The runner has been told to start."""
+    OVERDUE = auto()
+    """The runner was sent SIGTERM ahead of its timeout, and may still complete."""
     FINISHING = auto()
     """The runner has exited or is sending its result, and the fork server has yet to report the exit."""
     STOPPING = auto()
@@ -29,6 +32,8 @@ class State(StrEnum):
     """The runner was sent SIGKILL, and the fork server has yet to report the exit."""
     SWEEPING = auto()
     """The runner has exited, and the fork server is killing the processes that it left."""
+    LEAVING = auto()
+    """The keeper has reported the exit. The run ends on a timer, since its channel is still being read."""
     RELEASED = auto()
     """The run has no process and no place in a queue. It ends or is queued again at once."""
     ENDED = auto()
@@ -43,6 +48,8 @@ class Event(StrEnum):
     START = auto()
     """The run is not held, or no longer."""
     STOP = auto()
+    NEAR_TIMEOUT = auto()
+    """Only the run's `grace` is left of its time."""
     TIMEOUT = auto()
     FOUND_FINISHED = auto()
     """Takes the place of STOP or TIMEOUT when the runner has already exited or begun its last report."""
@@ -51,6 +58,8 @@ class Event(StrEnum):
     """The fork server has reported the runner's exit."""
     EXITED_ALONE = auto()
     """Takes the place of EXITED when the runner is known to have left no process."""
+    LEFT = auto()
+    """The run is over, and what it started is to live on."""
     SWEPT = auto()
     """The fork server has killed all that the runner left."""
     FORK_SERVER_DIED = auto()
@@ -65,11 +74,14 @@ class Action(StrEnum):
     SEND_JOB = auto()
     SEND_START = auto()
     WITHDRAW = auto()
+    WARN = auto()
     TERMINATE = auto()
     KILL = auto()
     AWAIT_EXIT = auto()
     SWEEP = auto()
     KILL_FORK_SERVER = auto()
+    AWAIT_TURN = auto()
+    LEAVE = auto()
     RELEASE = auto()
     ENQUEUE = auto()
     REPORT = auto()
@@ -82,11 +94,19 @@ _ON_EXIT: dict[Event, Move] = {
     Event.EXITED_ALONE: (State.RELEASED, Action.RELEASE),
     Event.FORK_SERVER_DIED: (State.RELEASED, Action.RELEASE),
 }
+_UNDER_WAY: dict[Event, Move] = {
+    Event.STOP: (State.STOPPING, Action.TERMINATE),
+    Event.TIMEOUT: (State.KILLED, Action.KILL),
+    Event.FOUND_FINISHED: (State.FINISHING, Action.AWAIT_EXIT),
+    Event.LEFT: (State.LEAVING, Action.AWAIT_TURN),
+    **_ON_EXIT,
+}
 
 MOVES: dict[State, dict[Event, Move]] = {
     State.WAITING: {
         Event.ASSIGN: (State.ASSIGNED, Action.SEND_JOB),
         Event.STOP: (State.WITHDRAWN, Action.WITHDRAW),
+        Event.NEAR_TIMEOUT: (State.WITHDRAWN, Action.WITHDRAW),
         Event.TIMEOUT: (State.WITHDRAWN, Action.WITHDRAW),
         Event.FORK_SERVER_DIED: (State.RELEASED, Action.RELEASE),
     },
@@ -100,13 +120,13 @@ MOVES: dict[State, dict[Event, Move]] = {
         **_ON_EXIT,
     },
     State.RUNNING: {
-        Event.STOP: (State.STOPPING, Action.TERMINATE),
-        Event.TIMEOUT: (State.KILLED, Action.KILL),
-        Event.FOUND_FINISHED: (State.FINISHING, Action.AWAIT_EXIT),
-        **_ON_EXIT,
+        Event.NEAR_TIMEOUT: (State.OVERDUE, Action.WARN),
+        **_UNDER_WAY,
     },
+    State.OVERDUE: _UNDER_WAY,
     State.FINISHING: {
         Event.GRACE_OVER: (State.KILLED, Action.KILL),
+        Event.LEFT: (State.LEAVING, Action.AWAIT_TURN),
         **_ON_EXIT,
     },
     State.STOPPING: {
@@ -122,6 +142,10 @@ MOVES: dict[State, dict[Event, Move]] = {
         Event.SWEPT: (State.RELEASED, Action.RELEASE),
         Event.GRACE_OVER: (State.SWEEPING, Action.KILL_FORK_SERVER),
         Event.FORK_SERVER_DIED: (State.RELEASED, Action.RELEASE),
+    },
+    State.LEAVING: {
+        Event.GRACE_OVER: (State.RELEASED, Action.LEAVE),
+        **_ON_EXIT,
     },
     State.RELEASED: {
         Event.REQUEUE: (State.WAITING, Action.ENQUEUE),

@@ -6,9 +6,9 @@ from typing import Protocol
 import msgspec
 
 from warlockd.execution import messages
-from warlockd.execution.channel import Channel
+from warlockd.execution.channel import Channel, Report
 from warlockd.execution.fork_server import GRACE, ForkServer
-from warlockd.execution.outcome import Outcome, explain_failure
+from warlockd.execution.outcome import Outcome, judge
 from warlockd.execution.output import Output
 from warlockd.execution.run_states import MOVES, Action, Event, State
 from warlockd.execution.runners import Lost, Runner
@@ -26,7 +26,7 @@ class Observer(Protocol):
 
     @property
     def output(self) -> Output: ...
-    def triggered(self, name: str, data: msgspec.Raw) -> None: ...
+    def triggered(self, name: str, data: msgspec.Raw, types: msgspec.Raw | None) -> None: ...
     def warn(self, message: str) -> None: ...
     def ended(self, outcome: Outcome) -> None: ...
 
@@ -66,16 +66,18 @@ class LiveRun:
         self._created_at = loop.clock.monotonic()
         self._runner: Runner | None = None
         self._channel: Channel | None = None
-        self._exit: messages.Exited | None = None
+        self._exit: messages.Exit | None = None
+        self._is_overdue = False
         self._false_starts = 0
         self._stop_reason: tuple[Status, str] | None = None
         self._deferred_stop_reason: tuple[Status, str] | None = None
         """Why the run was to be stopped when it seemed finished. This applies if its runner never exits."""
         self._stop_grace = GRACE
-        self._grace_timer = Timer(loop, self._on_grace_over)
+        self._grace_timer: Timer | None = None
         self._timeout_timer = Timer(loop, self._on_timeout)
-        if spec.timeout:
-            self._timeout_timer.set(spec.timeout)
+        self._deadline: float | None = None
+        """While the timer is set for the start of the run's `grace`, when its timeout is."""
+        self._set_timeout()
 
     def let_go(self) -> None:
         """Lets a held run start. Until then, its runner only reads the job and prepares."""
@@ -101,9 +103,28 @@ class LiveRun:
             self._stop_reason = Status.ERROR, f"could not start: {start_error}"
         self._move(Event.FORK_SERVER_DIED)
 
+    def _set_timeout(self) -> None:
+        timeout = self.spec.timeout
+        if timeout and self.spec.grace:
+            self._deadline = self._loop.clock.monotonic() + timeout
+            self._timeout_timer.set(_time_to_warning(self.spec))
+        elif timeout:
+            self._timeout_timer.set(timeout)
+
+    def _set_grace_timer(self, delay: float) -> None:
+        self._grace_timer = self._grace_timer or Timer(self._loop, self._on_grace_over)
+        self._grace_timer.set(delay)
+
     def _on_timeout(self) -> None:
-        reason = f"killed after {format_duration(self.spec.timeout)}: {self.spec.timeout_setting}"
-        self._end_early(Event.TIMEOUT, Status.TIMEOUT, reason)
+        if self._deadline is None:
+            reason = f"killed after {format_duration(self.spec.timeout)}: {self.spec.timeout_setting}"
+            self._end_early(Event.TIMEOUT, Status.TIMEOUT, reason)
+            return
+        self._timeout_timer.set(self._deadline - self._loop.clock.monotonic())
+        self._deadline = None
+        if Event.NEAR_TIMEOUT in MOVES[self.state] and not self._has_finished():
+            self._is_overdue = True
+            self._move(Event.NEAR_TIMEOUT)
 
     def _end_early(self, event: Event, status: Status, reason: str) -> None:
         if self._has_finished():
@@ -119,7 +140,7 @@ class LiveRun:
             return False
         has_exited = self._runner.process.has_exited()
         self._channel.drain()
-        return self._channel.has_started and (has_exited or self._channel.has_last_report)
+        return self._channel.has_started and bool(has_exited or self._exit or self._channel.has_last_report)
 
     def _on_grace_over(self) -> None:
         state = self.state
@@ -128,13 +149,17 @@ class LiveRun:
         if self.state is state:
             self._move(Event.GRACE_OVER)
 
-    def _on_runner_report(self, report: messages.Log | messages.Trigger | messages.Stale) -> None:
+    def _on_runner_report(self, report: Report) -> None:
         match report:
             case messages.Log(level, message):
                 nearest = max((known for known in Level if known <= level), default=Level.DEBUG)
                 self._observer.output.quote(nearest, message.split("\n"))
-            case messages.Trigger(name, data) if name not in OWN_EVENTS:
-                self._observer.triggered(name, data)
+            case messages.Trigger(name, data, types) if name not in OWN_EVENTS:
+                self._observer.triggered(name, data, types or None)
+            case messages.Left() if self.spec.leave_running and not self._exit:
+                self._exit = report
+                is_late = self._is_overdue and self._judge().status is not Status.COMPLETE
+                self._move(Event.TIMEOUT if is_late or self._stop_reason else Event.LEFT)
             case messages.Stale():
                 self.fork_server.retire()
 
@@ -142,15 +167,15 @@ class LiveRun:
         runner, channel = self._runner, self._channel
         assert runner and channel
         match report:
-            case messages.Exited() if not self._exit:
-                self._exit = report
+            case messages.Exited() if not isinstance(self._exit, messages.Exited):
                 channel.drain()
+                self._exit = self._exit or report
                 # The runner's claim to be alone counts only after a clean exit, and if its cgroup is empty.
                 is_alone = channel.is_alone and report.code >= 0 and not self._stop_reason
                 is_alone = is_alone and (not runner.cgroup or runner.cgroup.remove())
                 self._move(Event.EXITED_ALONE if is_alone else Event.EXITED)
             case messages.Swept(_, count):
-                if count and self.state is State.SWEEPING and not self._stop_reason:
+                if count and self.state is State.SWEEPING and not self._stop_reason and not self._is_overdue:
                     noun = "process" if count == 1 else "processes"
                     self._observer.warn(f"left {count} {noun} running, now killed")
                 self._move(Event.SWEPT)
@@ -185,16 +210,20 @@ class LiveRun:
     def _withdraw(self) -> None:
         self._dequeue(self)
         self.fork_server.resume()  # If the fork server was stopped, the next run should not wait as well.
-        self._grace_timer.set(0)
+        self._set_grace_timer(0)
+
+    def _warn(self) -> None:
+        assert self._runner
+        self._runner.terminate()
 
     def _terminate(self) -> None:
         assert self._runner
         self._runner.terminate()
-        self._grace_timer.set(self._stop_grace)
+        self._set_grace_timer(self._stop_grace)
 
     def _kill(self) -> None:
         assert self._runner
-        if not self._runner.process.has_exited():
+        if not self._exit and not self._runner.process.has_exited():
             self._stop_reason = self._stop_reason or self._deferred_stop_reason
         self._runner.kill()
         self._await_fork_server()
@@ -207,13 +236,23 @@ class LiveRun:
 
     def _await_fork_server(self) -> None:
         self.fork_server.resume()
-        self._grace_timer.set(GRACE)
+        self._set_grace_timer(GRACE)
 
     def _kill_fork_server(self) -> None:
         self.fork_server.kill()
 
+    def _await_turn(self) -> None:
+        self._set_grace_timer(0)
+
+    def _leave(self) -> None:
+        assert self._runner
+        self.fork_server.leave(self._runner)
+        self._release()
+
     def _release(self) -> None:
-        self._grace_timer.cancel()
+        if self._grace_timer:
+            self._grace_timer.close()
+            self._grace_timer = None
         if self._runner and self._channel:
             if self._runner.cgroup:
                 self._runner.cgroup.kill()
@@ -221,14 +260,14 @@ class LiveRun:
             self._channel.detach()
             self.fork_server.release(self._runner)
             self._runner = None
-        is_over = self._stop_reason or (self._channel and self._channel.has_started)
+        is_over = self._stop_reason or self._is_overdue or (self._channel and self._channel.has_started)
         self._move(Event.END if is_over or self._false_starts >= _MAX_FALSE_STARTS else Event.REQUEUE)
 
     def _requeue(self) -> None:
         self._false_starts += 1
         self._channel = self._exit = None
-        if self.spec.timeout:
-            self._timeout_timer.ensure(self.spec.timeout)
+        if not self._timeout_timer.is_set:
+            self._set_timeout()
         self._enqueue(self)
 
     def _report(self) -> None:
@@ -237,35 +276,49 @@ class LiveRun:
         # megabytes of job and result until the collector ran, and an idle daemon never runs it.
         observer.output.close()
         self._timeout_timer.close()
-        self._grace_timer.close()
         self._channel = None
         del self._observer, self.spec, self.fork_server
         observer.ended(outcome)
 
+    def _judge(self) -> Outcome:
+        if self._exit and self._channel and (self._channel.has_started or self._stop_reason):
+            return judge(self.spec, self._exit, self._channel.ending)
+        return Outcome(Status.ERROR, "could not start: one runner after another died before it took the task")
+
     def _build_outcome(self) -> Outcome:
-        outcome = Outcome(Status.ERROR, output=self._observer.output.text)
-        if end := self._exit:
-            outcome.exit_code, outcome.cpu, outcome.memory = end.code, end.cpu, end.memory
+        outcome = self._judge()
+        outcome.output = self._observer.output.text
         if self._stop_reason:
             outcome.status, outcome.error = self._stop_reason
-        elif not end or not self._channel or not self._channel.has_started:
-            outcome.error = "could not start: one runner after another died before it took the task"
-        elif end.code:
-            outcome.error = explain_failure(end, self._channel.raised, self.spec.job.rlimits)
-        else:
-            outcome.status, outcome.result = Status.COMPLETE, self._channel.result
+            outcome.result = outcome.result_types = None
+        elif self._is_overdue and outcome.status is not Status.COMPLETE:
+            ending = self._channel and self._channel.ending
+            cause = f"{ending.error}\n" if isinstance(ending, messages.Raised) else ""
+            times = [format_duration(time) for time in (_time_to_warning(self.spec), self.spec.timeout)]
+            outcome.status = Status.TIMEOUT
+            outcome.error = f"{cause}stopped after {times[0]} of {times[1]}: {self.spec.timeout_setting}"
+        elif outcome.error and outcome.status is Status.COMPLETE:
+            self._observer.warn(f"returned, but {outcome.error}")
         return outcome
+
+
+def _time_to_warning(spec: RunSpec) -> float:
+    """A grace that would take all of the run's time takes half, or the run could never complete."""
+    return spec.timeout - spec.grace if spec.grace < spec.timeout else spec.timeout / 2
 
 
 _ACTIONS: dict[Action, Callable[[LiveRun], None]] = {
     Action.SEND_JOB: LiveRun._send_job,
     Action.SEND_START: LiveRun._send_start,
     Action.WITHDRAW: LiveRun._withdraw,
+    Action.WARN: LiveRun._warn,
     Action.TERMINATE: LiveRun._terminate,
     Action.KILL: LiveRun._kill,
     Action.AWAIT_EXIT: LiveRun._await_fork_server,
     Action.SWEEP: LiveRun._sweep,
     Action.KILL_FORK_SERVER: LiveRun._kill_fork_server,
+    Action.AWAIT_TURN: LiveRun._await_turn,
+    Action.LEAVE: LiveRun._leave,
     Action.RELEASE: LiveRun._release,
     Action.ENQUEUE: LiveRun._requeue,
     Action.REPORT: LiveRun._report,

@@ -9,6 +9,7 @@ import itertools
 import os
 
 _MOUNTS = ("/sys/fs/cgroup", "/sys/fs/cgroup/unified")
+_MAX_MOVES = 10
 
 
 class Cgroup:
@@ -19,6 +20,14 @@ class Cgroup:
 
     def add(self, pid: int) -> None:
         self._write("cgroup.procs", b"%d" % pid)
+
+    def members(self) -> list[int]:
+        """The processes in this cgroup and below it."""
+        pids: list[int] = []
+        for folder, _, _ in os.walk(self._path):
+            with contextlib.suppress(OSError), open(f"{folder}/cgroup.procs") as file:
+                pids += map(int, file)
+        return pids
 
     def kill(self) -> None:
         """Kills every process in this cgroup and below it, in one step that no fork can outrun."""
@@ -86,6 +95,18 @@ class CgroupTree:
             cgroup.remove()
             raise
         return cgroup
+
+    def set_free(self, cgroup: Cgroup) -> None:
+        """Moves a run's processes to `left`, which the daemon never kills, and removes its cgroup."""
+        left = Cgroup(path := f"{self.path}/left")
+        with contextlib.suppress(OSError):
+            os.mkdir(path)
+        for _ in range(_MAX_MOVES):  # A process may fork before it is moved.
+            if cgroup.remove():
+                break
+            for pid in cgroup.members():
+                with contextlib.suppress(OSError):
+                    left.add(pid)
 
 
 def _is_delegated(path: str) -> bool:

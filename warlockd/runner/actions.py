@@ -4,47 +4,92 @@ import _signal  # type: ignore[import-not-found]
 import json
 import os
 import sys
-from types import AsyncGeneratorType, CoroutineType, FunctionType, GeneratorType, ModuleType
+from types import AsyncGeneratorType, FunctionType, GeneratorType, ModuleType
 
+from .. import values
+from . import django_site, script
 from .environment import CannotStart
 from .libc import memory_file
+from .termination import Cancelled, Termination
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, NoReturn
 
+    from .inputs import Job
 
-def call(action: "dict[str, Any]", params: "list[Any]", kwargs: "dict[str, Any]") -> object:
+_GENERATORS = (GeneratorType, AsyncGeneratorType)
+
+
+def perform(job: "Job", termination: Termination) -> object:
+    action, params, kwargs = job["action"], job["params"], job["kwargs"]
     if "command" in action:
-        _execute(action["command"], params, action.get("stdin"))
+        _execute(action["command"], _to_words(params, _restore(params, job["params_types"])))
+    if job["params_types"] or job["kwargs_types"]:
+        params, kwargs = _restore(params, job["params_types"]), _restore(kwargs, job["kwargs_types"])
+    return call(action, params, kwargs, termination)
+
+
+def call(
+    action: "dict[str, Any]",
+    params: "list[Any]",
+    kwargs: "dict[str, Any]",
+    termination: Termination | None = None,
+) -> object:
     result = find(action)(*params, **kwargs)
     if hasattr(type(result), "__await__"):
-        import asyncio
-
-        return asyncio.run(result if isinstance(result, CoroutineType) else _await(result))
-    if isinstance(result, GeneratorType | AsyncGeneratorType):
+        return _run_async(result, termination or Termination())
+    if isinstance(result, _GENERATORS):
         raise CannotStart(f"{result.__qualname__} is a generator, which a call does not run: loop over it")
     return result
 
 
-async def _await(awaitable: "Any") -> object:
-    return await awaitable
+def set_input(text: str) -> None:
+    with open(memory_file(), "w+b") as file:
+        file.write(text.encode())
+        file.seek(0)
+        os.dup2(file.fileno(), 0)
+
+
+def _restore(plain: "Any", types: object) -> "Any":
+    try:
+        return values.restore(plain, types)
+    except ValueError as error:
+        raise CannotStart(f"cannot read the task's arguments: {error}") from None
+
+
+def _run_async(awaitable: "Any", termination: Termination) -> object:
+    import asyncio
+
+    async def main() -> object:
+        termination.main_task = asyncio.current_task()
+        try:
+            return await awaitable
+        finally:
+            termination.main_task = None
+
+    try:
+        return asyncio.run(main())
+    except asyncio.CancelledError:
+        if termination.has_come:
+            raise Cancelled from None
+        raise
 
 
 def find(action: "dict[str, Any]") -> "Any":
     if "pickle" in action:
-        return _unpickle(action)
+        return script.unpickle(action)
     if "command" in action:
         import shutil
 
         if not shutil.which(action["command"][0]):
             raise CannotStart("there is no such program, or it may not be executed")
         return None
-    __import__(action["module"])
+    django_site.import_module(action["module"])
     target: Any = sys.modules[action["module"]]
     for name in action["attributes"]:
         target = _get_attribute(target, name)
-    if not callable(target):
+    if not callable(target) and not callable(target := django_site.as_callable(target)):
         raise CannotStart(f"{action['module']}:{'.'.join(action['attributes'])} cannot be called")
     return target
 
@@ -69,43 +114,22 @@ def _is_instance_method(owner: object, name: str) -> bool:
     return isinstance(declared, FunctionType) or hasattr(declared, "__wrapped__")
 
 
-def _unpickle(action: "dict[str, Any]") -> "Any":
-    import binascii
-    import importlib.util
-    import pickle
-
-    # Bytecode from another version of Python would load without an error, and then crash the interpreter.
-    if action["magic"] != importlib.util.MAGIC_NUMBER.hex():
-        raise CannotStart(
-            f"the function was sent by value from Python {action['python']}, and the app runs Python "
-            f"{sys.version.split()[0]}: put it in a module and submit it by name"
-        )
-    try:
-        function = pickle.loads(binascii.a2b_base64(action["pickle"]))
-    except AttributeError as error:
-        if getattr(sys.modules.get("cloudpickle"), "__version__", "").startswith(("1.", "2.")):
-            error.add_note("This app's cloudpickle is too old for the caller's: install version 3 or later")
-        raise
-    if isinstance(function, FunctionType) and function.__globals__.get("__name__") == "__main__":
-        # pickle, and so multiprocessing, looks for the script's functions and classes in `__main__`.
-        names = {name: value for name, value in function.__globals__.items() if not name.startswith("__")}
-        vars(sys.modules["__main__"]).update(names)
-    return function
-
-
-def _execute(command: str | list[str], params: "list[Any]", stdin: str | None) -> "NoReturn":
-    argv = ["/bin/sh", "-c", command, "sh"] if isinstance(command, str) else command
-    words = [param if isinstance(param, str) else json.dumps(param) for param in params]
+def _to_words(plain: "list[Any]", restored: "list[Any]") -> list[str]:
+    """Bytes are passed as they are, what JSON writes as text as that text, and all else as JSON."""
+    words = [form if isinstance(form, str) else json.dumps(form) for form in plain]
+    for at, value in enumerate(restored):
+        if isinstance(value, bytes | bytearray):
+            words[at] = os.fsdecode(bytes(value))
     if any("\0" in word for word in words):
         raise CannotStart("a command's params cannot hold a NUL character")
-    if stdin is not None:
-        with open(memory_file(), "w+b") as file:
-            file.write(stdin.encode())
-            file.seek(0)
-            os.dup2(file.fileno(), 0)
+    return words
+
+
+def _execute(command: str | list[str], words: list[str]) -> "NoReturn":
+    argv = ["/bin/sh", "-c", command, "sh"] if isinstance(command, str) else command
     sys.stdout.flush()
-    for ignored_by_python in (_signal.SIGPIPE, _signal.SIGXFSZ):
-        _signal.signal(ignored_by_python, _signal.SIG_DFL)
+    for changed in (_signal.SIGPIPE, _signal.SIGXFSZ, _signal.SIGTERM):
+        _signal.signal(changed, _signal.SIG_DFL)
     try:
         os.execvp(argv[0], argv + words)
     except OSError as error:

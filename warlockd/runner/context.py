@@ -5,6 +5,8 @@ import errno
 import json
 import os
 
+from .. import values
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from datetime import datetime
@@ -49,12 +51,13 @@ class Run:
         self._send(self._encode({"op": "log", "level": number, "message": _text(str(message)[:65536])}))
 
     def trigger(self, event: str, data: object = None) -> None:
-        """Sends an event, with any JSON as its data, to the clients that subscribe to it."""
+        """Sends an event, with data such as an argument may hold, to the clients that subscribe to it."""
         if not isinstance(event, str) or not 0 < len(event) <= 200:
             raise ValueError("an event's name is a string of 1 to 200 characters")
         if event in OWN_EVENTS:
             raise ValueError(f"only the daemon sends {event}: choose another name")
-        self._send(self._encode({"op": "trigger", "name": _text(event), "data": data}))
+        head = f'"op":"trigger","name":{_encoder.encode(_text(event))},"data"'
+        self._send(self._encode_value(head, *values.encode(data)))
 
     def _load(self, job: "Job") -> None:
         self.task_id, self.tag, self.attempt = job["id"], job["tag"], job["attempt"]
@@ -62,7 +65,14 @@ class Run:
         self._due: float = job["due"]
 
     def _encode(self, message: "dict[str, Any]") -> bytes:
-        line = _encoder.encode(message).encode()
+        return self._to_line(_encoder.encode(message))
+
+    def _encode_value(self, head: str, plain: str, types: str | None) -> bytes:
+        """`head` is the message's other members, and the key of the value."""
+        return self._to_line(f'{{{head}:{plain},"types":{types}}}' if types else f"{{{head}:{plain}}}")
+
+    def _to_line(self, text: str) -> bytes:
+        line = text.encode()
         if len(line) > self._max_message:
             raise ValueError(f"it is over the limit of {self._max_message >> 20} MiB")
         return line + b"\n"

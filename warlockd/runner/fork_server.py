@@ -12,11 +12,10 @@ import _socket
 import gc
 import json
 import os
-import resource
 import select
 import time
 
-from . import environment, orphans, shutdown, staleness
+from . import environment, orphans, staleness
 from .context import _text
 from .libc import memory_file
 from .runner import Runner
@@ -64,15 +63,12 @@ def _prepare(script: str, setup: "Setup") -> None:
     if setup["by_value"]:
         import cloudpickle  # noqa: F401
     if setup["preload"] and not setup.get("refusal"):
-        from .preload import appended_files, preload
+        from .preload import prepare
 
-        files, setup["refusal"] = preload(setup["preload"])
-        stamps.update(staleness.stamp_sources(files, began))
-        if setup["refusal"]:
-            # An import cannot be undone, so only a new interpreter is rid of the refused modules.
+        if not prepare(setup, began):
+            # An import cannot be undone, so only a new interpreter is rid of the modules.
             orphans.end_descendants()
             _exec_again(script, setup, variables)
-        stamps.update({log: staleness.stamp_identity(log) for log in appended_files()})
     for folder, finder in list(sys.path_importer_cache.items()):
         if finder is None:
             del sys.path_importer_cache[folder]  # The missing folder may exist by the time of a run.
@@ -86,31 +82,19 @@ def _exec_again(script: str, setup: "Setup", variables: dict[str, str]) -> "NoRe
     os.execve(sys.executable, [sys.executable, script], variables)
 
 
-def _wait() -> "tuple[int, int, resource.struct_rusage]":
-    """`wait4` imports `resource` at each call, and the app may have its own module of that name."""
-    apps_module = sys.modules.pop("resource", None)
-    sys.modules["resource"] = resource
-    try:
-        return os.wait4(-1, os.WNOHANG)
-    finally:
-        del sys.modules["resource"]
-        if apps_module:
-            sys.modules["resource"] = apps_module
-
-
 class ForkServer:
-    """Serves the daemon's two requests, `fork` and `sweep`, until the daemon closes the channel."""
+    """Serves the daemon's requests, `fork`, `sweep` and `leave`, until the daemon closes the channel."""
 
     def __init__(self, setup: "Setup") -> None:
         self._setup = setup
         self._pid = os.getpid()
         self._channel = _socket.socket(fileno=_CHANNEL)
         self._runners: set[int] = set()
+        self._keepers: set[int] = set()
+        """The runners whose runs are over, and whose descendants may outlive this process."""
         self._sweeps: list[int] = []
         self._swept: set[int] = set()
-        files = shutdown.open_files(gc.get_objects())
-        shutdown.flush(files)  # Each runner would otherwise write its own copy of the buffered data.
-        self._runner = Runner(setup, files)
+        self._runner = Runner(setup)
         self._wake_up = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self._apps_handler = _signal.signal(_signal.SIGCHLD, lambda *_: None)
         _signal.set_wakeup_fd(self._wake_up[1], warn_on_full_buffer=False)
@@ -132,7 +116,7 @@ class ForkServer:
                     else:
                         self._reap()
         except (EOFError, ConnectionError):
-            orphans.end_descendants()
+            orphans.end_descendants(spared=self._keepers)
             os._exit(0)
 
     def _handle_request(self) -> None:
@@ -141,6 +125,8 @@ class ForkServer:
             raise EOFError
         if request == b"fork":
             self._fork([fd for _, _, fds in ancillary for fd in memoryview(fds).cast("i")])
+        elif request.startswith(b"leave "):
+            self._keepers |= self._runners & {int(request.removeprefix(b"leave "))}
         else:
             self._sweeps.append(int(request.removeprefix(b"sweep ")))
             self._sweep()
@@ -172,16 +158,16 @@ class ForkServer:
         os.read(self._wake_up[0], 4096)
         while True:
             try:
-                pid, status, usage = _wait()
+                pid, status, usage = orphans.wait(-1, os.WNOHANG)
             except ChildProcessError:
                 break
             if not pid:
                 break
             if pid in self._runners:
                 self._runners.remove(pid)
+                self._keepers.discard(pid)
                 self._channel.send(
-                    b'{"op":"exited","pid":%d,"code":%d,"cpu":%f,"memory":%d}'
-                    % (pid, os.waitstatus_to_exitcode(status), usage[0] + usage[1], usage.ru_maxrss * 1024)
+                    b'{"op":"exited","pid":%d,%b}' % (pid, orphans.describe_exit(status, usage))
                 )
         if self._sweeps:
             self._sweep()

@@ -7,7 +7,7 @@ from typing import Any, NotRequired, TypedDict
 
 
 class Setup(TypedDict):
-    """What a fork server reads as it starts. It adds the last two fields, and keeps them across an exec."""
+    """What a fork server reads as it starts. It adds the last three fields, and keeps them across an exec."""
 
     directory: str
     path: list[str]
@@ -19,6 +19,7 @@ class Setup(TypedDict):
     max_message: int
     stamps: NotRequired[dict[str, list[int]]]
     refusal: NotRequired[str | None]
+    preload_notes: NotRequired[dict[str, Any]]
 
 
 class Job(TypedDict):
@@ -36,3 +37,8 @@ class Job(TypedDict):
     params: list[Any]
     kwargs: dict[str, Any]
     verify: bool
+    params_types: Any
+    kwargs_types: Any
+    stdin: str | None
+    leave_running: bool
+    command_setup: dict[str, Any] | None

@@ -7,12 +7,17 @@ until it has none kills all its descendants.
 
 import _signal  # type: ignore[import-not-found]
 import os
+import resource
+import sys
 
 from .libc import libc
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Container
+
+RLIMIT_LOCKS = 10
+"""The limit that marks a daemon's processes. `warlockd.execution.leftovers` explains it."""
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
@@ -25,6 +30,32 @@ def adopt_orphans() -> None:
 
 def on_parent_death(signal: int) -> None:
     libc.prctl(_PR_SET_PDEATHSIG, signal, 0, 0, 0)
+
+
+def unmark() -> None:
+    """Keeps the daemon's next start from killing this process, and those that it starts from now on."""
+    hard = resource.getrlimit(RLIMIT_LOCKS)[1]
+    resource.setrlimit(RLIMIT_LOCKS, (hard, hard))
+
+
+def wait(pid: int, options: int) -> "tuple[int, int, resource.struct_rusage]":
+    """`wait4` imports `resource` at each call, and the app may have its own module of that name."""
+    apps_module = sys.modules.get("resource")
+    if apps_module is resource:
+        return os.wait4(pid, options)
+    sys.modules["resource"] = resource
+    try:
+        return os.wait4(pid, options)
+    finally:
+        del sys.modules["resource"]
+        if apps_module:
+            sys.modules["resource"] = apps_module
+
+
+def describe_exit(status: int, usage: "resource.struct_rusage") -> bytes:
+    """The members of a report about an exit, as JSON."""
+    facts = (os.waitstatus_to_exitcode(status), usage[0] + usage[1], usage[2] * 1024)
+    return b'"code":%d,"cpu":%f,"memory":%d' % facts
 
 
 def has_children() -> bool:
@@ -60,7 +91,7 @@ def kill_children(spared: "Container[int]" = ()) -> dict[int, bool]:
     return killed
 
 
-def end_descendants() -> None:
-    while killed := kill_children():
+def end_descendants(spared: "Container[int]" = ()) -> None:
+    while killed := kill_children(spared):
         for pid in killed:
             os.waitpid(pid, 0)

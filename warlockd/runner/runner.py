@@ -1,14 +1,17 @@
 """A runner: a process that is forked ahead of need, waits for one job, runs it, reports and exits."""
 
 import _signal  # type: ignore[import-not-found]
+import gc
 import json
 import os
 import resource
 import sys
 
-from . import actions, failures, orphans, shutdown, staleness
+from . import actions, environment, failures, keeper, orphans, reports, script, shutdown, staleness
 from .context import Run, _text
 from .environment import CannotStart
+from .finalizers import flush
+from .termination import Cancelled, Termination
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,17 +21,22 @@ if TYPE_CHECKING:
 
 _WARM_UP_JOB = (
     b'{"id":"","tag":null,"attempt":1,"catchup":false,"due":0.5,"env":{"WARLOCKD_TASK_ID":""},"rlimits":{},'
-    b'"bootstrap":null,"action":{"module":"sys","attributes":["exception"]},"params":[],"kwargs":{}}'
+    b'"bootstrap":null,"action":{"module":"sys","attributes":["exception"]},"params":[],"kwargs":{},'
+    b'"params_types":null,"kwargs_types":null,"stdin":null,"leave_running":false,"command_setup":null}'
 )
+_TERMINATED = 128 + _signal.SIGTERM
 _decoder = json.JSONDecoder()
 
 
 class Runner:
     """The life of a runner. The fork server makes one instance, and each fork calls `main` on its copy."""
 
-    def __init__(self, setup: "Setup", inherited_files: "list[Any]") -> None:
+    def __init__(self, setup: "Setup") -> None:
         self._setup = setup
-        self._inherited_files = inherited_files
+        self._termination = Termination()
+        self._shutdown = shutdown.Shutdown(setup["preload"])
+        self._exits_in_full = False
+        script.stand_in(setup["supplied"])
 
     def main(self, channel: int, output: int, fork_server: int) -> "NoReturn":
         exit_code = 1
@@ -38,7 +46,10 @@ class Runner:
                 self._isolate(output)
                 exit_code = self._serve(channel)
         finally:
-            os._exit(exit_code)
+            if not self._exits_in_full:
+                os._exit(exit_code)
+        gc.unfreeze()
+        sys.exit(exit_code)
 
     def _isolate(self, output: int) -> None:
         os.setsid()
@@ -64,16 +75,25 @@ class Runner:
         if not (may_start or os.read(channel, 1)):
             return 0
 
+        if job["leave_running"]:
+            keeper.fork_below_keeper(run)
         pid = os.getpid()
+        self._termination.install()
         exit_code, report = self._run_job(job, run, self._setup["preload"])
         try:
-            shutdown.clean_up(self._inherited_files)
+            try:
+                shutdown.wait_for_threads(self._termination)
+            except Cancelled:
+                if not exit_code:
+                    exit_code, report = _TERMINATED, reports.UNWOUND
+            finally:
+                self._exits_in_full = self._shutdown.clean_up(job["action"].get("module", ""))
         except BaseException:
             # The clean-up ran out of memory or was interrupted, but the task's report still holds.
-            shutdown.flush([sys.stdout, sys.stderr])
+            flush(())
         if os.getpid() == pid:  # A child that the task forked may return here too, and must not report.
             try:
-                run._send(report + (b"" if orphans.has_children() else b'{"op":"alone"}\n'))
+                run._send(report if orphans.has_children() else report + reports.ALONE)
             except OSError:
                 return exit_code  # The task closed every descriptor, as a script may.
         return exit_code
@@ -89,21 +109,34 @@ class Runner:
     def _run_job(self, job: "Job", run: Run, modules: list[str]) -> tuple[int, bytes]:
         """Returns the exit code, and the report for the daemon."""
         try:
+            return 0, reports.of_result(run, self._work(job, modules))
+        except SystemExit as request:
+            if request.code is None or isinstance(request.code, int):
+                return (request.code or 0) & 0xFF, b""
+            return 1, reports.of_error(run, request)
+        except BaseException as error:
+            if isinstance(error, Cancelled) and self._termination.has_come:
+                return _TERMINATED, reports.UNWOUND
+            failures.call_excepthook(error)
+            return 1, reports.of_error(run, error)
+
+    def _work(self, job: "Job", modules: list[str]) -> object:
+        termination, action = self._termination, job["action"]
+        try:
+            termination.arm()
+            if job["command_setup"]:
+                environment.prepare_command(job)
+            if stdin := job["stdin"] or action.get("stdin"):
+                actions.set_input(stdin)
             _lower_limits(job["rlimits"])
             for module in modules:
                 __import__(module)
             if job["bootstrap"]:
-                actions.call(job["bootstrap"], [], {})
-            if job["action"].get("find_only"):
-                return 0, _report_result(run, _find_all(job["params"]))
-            return 0, _report_result(run, actions.call(job["action"], job["params"], job["kwargs"]))
-        except SystemExit as request:
-            if request.code is None or isinstance(request.code, int):
-                return (request.code or 0) & 0xFF, b""
-            return 1, _report_error(run, request)
-        except BaseException as error:
-            failures.call_excepthook(error)
-            return 1, _report_error(run, error)
+                actions.call(job["bootstrap"], [], {}, termination)
+                termination.arm()
+            return _find_all(job["params"]) if "find_only" in action else actions.perform(job, termination)
+        finally:
+            termination.is_armed = False
 
 
 def _read_job(channel: int) -> tuple[bytes, bytes]:
@@ -136,17 +169,3 @@ def _find_all(wanted: "list[dict[str, Any]]") -> list[str | None]:
             kind = "" if isinstance(error, CannotStart) else f"{type(error).__name__}: "
             errors.append(_text(f"{kind}{error}"))
     return errors
-
-
-def _report_result(run: Run, result: object) -> bytes:
-    if result is None:
-        return b""
-    try:
-        return run._encode({"op": "returned", "result": result})
-    except Exception as error:
-        return run._encode({"op": "returned", "refusal": _text(f"{type(error).__name__}: {error}"[:200])})
-
-
-def _report_error(run: Run, error: BaseException) -> bytes:
-    text = _text(failures.describe(error))
-    return run._encode({"op": "raised", "error": text, "suspects": failures.suspect_limits(error)})

@@ -1,21 +1,18 @@
 """The observable parts of an interpreter's exit. They cost a tenth as much as a full exit."""
 
-import _io
 import atexit
 import gc
 import os
 import sys
 import time
 
-from .libc import libc
+from . import finalizers
+from .extensions import Extensions
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
-    from typing import Any
+    from .termination import Termination
 
-_FILE_TYPES = (_io.TextIOWrapper, _io.BufferedWriter, _io.BufferedRandom)
-_PLAIN_TYPES = (*_FILE_TYPES, _io.BufferedReader, _io.FileIO, _io.BytesIO, _io.StringIO)
 # `multiprocessing` starts these processes. Each row has a module, and the attributes for a pipe and a pid.
 _HELPERS = (
     ("forkserver", "_forkserver_alive_fd", "_forkserver_pid"),
@@ -23,27 +20,43 @@ _HELPERS = (
 )
 
 
-def open_files(objects: "Iterable[object]") -> "list[Any]":
-    files = [item for item in objects if type(item) in _FILE_TYPES]
-    # A text file must be flushed before the buffer below it.
-    return sorted(files, key=lambda file: type(file) is not _io.TextIOWrapper)
+class Shutdown:
+    """Ends a run. The fork server makes it, and notes its own objects, which a run's collector cannot see."""
 
+    def __init__(self, preload: list[str]) -> None:
+        objects = gc.get_objects()
+        inherited = finalizers.with_finalizers(objects, set(map(type, objects)))
+        finalizers.flush(inherited)  # Each runner would otherwise write its own copy of the buffered data.
+        self._inherited = list(map(finalizers.weakly, inherited))
+        self._extensions = Extensions(objects, preload)
 
-def flush(files: "Iterable[Any]") -> None:
-    for file in files:
-        _attempt(file, "flush")
-    libc.fflush(None)
-
-
-def clean_up(inherited_files: "list[Any]") -> None:
-    """Waits for threads, runs exit handlers and finalizers, and flushes files."""
-    try:
-        if threading := sys.modules.get("threading"):
-            threading._shutdown()
-    finally:
+    def clean_up(self, action_module: str) -> bool:
+        """Runs exit handlers and finalizers, and flushes files. Returns whether a full exit must follow."""
         atexit._run_exitfuncs()
-        _stop_helpers()
-        _finalize(inherited_files)
+        if "multiprocessing" in sys.modules:
+            _stop_helpers()
+        objects = gc.get_objects()
+        kinds = set(map(type, objects))
+        finalizers.finalize(
+            finalizers.with_finalizers(objects, kinds)
+            + [item for reference in self._inherited if (item := reference()) is not None]
+        )
+        return self._extensions.release(objects, kinds, action_module)
+
+
+def wait_for_threads(termination: "Termination") -> None:
+    """Threads that the task left are still its work, so SIGTERM interrupts the wait."""
+    if threading := sys.modules.get("threading"):
+        try:
+            if any(
+                not thread.daemon and thread is not threading.main_thread()
+                for thread in threading.enumerate()
+            ):
+                finalizers.flush(())  # The wait may end in SIGKILL.
+                termination.arm()
+            threading._shutdown()
+        finally:
+            termination.is_armed = False
 
 
 def _stop_helpers() -> None:
@@ -59,29 +72,3 @@ def _stop_helpers() -> None:
                     time.sleep(0.001)
             except OSError:
                 continue
-
-
-def _finalize(inherited_files: "list[Any]") -> None:
-    # The fork server's objects are frozen, so the collector lists only the run's own.
-    objects = gc.get_objects()
-    types_with_del = {kind for kind in set(map(type, objects)) if hasattr(kind, "__del__")}
-    with_del = [item for item in objects if type(item) in types_with_del]
-    files = open_files(with_del) + inherited_files
-    finalizable = [item for item in with_del if type(item) not in _PLAIN_TYPES]
-    # A writer is finalized before its file, and a gzip file before the plain file below it.
-    for item in sorted(finalizable, key=lambda item: issubclass(type(item), _io._IOBase)):
-        if issubclass(type(item), _io._IOBase) and files:
-            flush(files)
-        if not gc.is_finalized(item):
-            _attempt(item, "__del__")
-    flush([sys.stdout, sys.stderr, *files])
-
-
-def _attempt(item: object, method: str) -> None:
-    try:
-        getattr(item, method)()
-    except OSError as error:
-        if item is not sys.stderr and error.errno:
-            print(f"warlockd: cannot finish with {item!r}: {error}", file=sys.__stderr__)
-    except Exception:
-        return  # The object is already closed, or a daemon thread is still using it.

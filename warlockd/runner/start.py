@@ -3,12 +3,17 @@
 import os
 import sys
 
+
+def load(name: str) -> object:
+    """Imports a module of this folder, without running warlockd's `__init__`."""
+    package = sys.modules["_warlockd"] = type(sys)("_warlockd")
+    package.__path__ = [os.path.dirname(os.path.dirname(__file__))]
+    return __import__("_warlockd.runner." + name, fromlist=["*"])
+
+
 if __name__ == "__main__":
-    here = os.path.dirname(__file__)
-    if sys.path[0] == os.path.realpath(here):
+    if sys.path[0] == os.path.realpath(os.path.dirname(__file__)):
         del sys.path[0]
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit("warlockd needs Python 3.11 or later, and " + sys.executable + " is older")
-    package = sys.modules["_warlockd_runner"] = type(sys)("_warlockd_runner")
-    package.__path__ = [here]
-    __import__("_warlockd_runner.fork_server").fork_server.main(__file__)
+    load("fork_server").main(__file__)  # type: ignore[attr-defined]

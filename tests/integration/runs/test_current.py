@@ -31,7 +31,7 @@ def test_log_has_levels(shared, level, logged):
         ("log('x', level='loud')", "not a log level"),
         ("trigger('task.finished')", "only the daemon"),
         ("trigger('')", "1 to 200 characters"),
-        ("trigger('x', {1})", "not JSON serializable"),
+        ("trigger('x', object())", "cannot carry a value of type object"),
         ("trigger('x', 'x' * 2**24)", "over the limit of 16 MiB"),
     ],
 )

@@ -8,20 +8,22 @@ from warlockd.execution.run_states import MOVES, Action, Event, State
 
 # A row is an event, and a column is a state. A cell is the next state, or "." if the event is ignored.
 GRID = """
-                 waiting   withdrawn assigned running   finishing stopping killed   sweeping released ended
-assign           assigned  .         .        .         .         .        .        .        .        .
-start            .         .         running  .         .         .        .        .        .        .
-stop             withdrawn .         stopping stopping  .         .        .        .        .        .
-timeout          withdrawn .         killed   killed    .         killed   .        .        .        .
-found_finished   .         .         .        finishing .         .        .        .        .        .
-grace_over       .         released  .        .         killed    killed   killed   sweeping .        .
-exited           .         .         sweeping sweeping  sweeping  sweeping sweeping .        .        .
-exited_alone     .         .         released released  released  released released .        .        .
-swept            .         .         .        .         .         .        .        released .        .
-fork_server_died released  .         released released  released  released released released .        .
-requeue          .         .         .        .         .         .        .        .        waiting  .
-end              .         .         .        .         .         .        .        .        ended    .
-"""
+                 waiting   withdrawn assigned running   overdue   finishing stopping killed   sweeping leaving  released ended
+assign           assigned  .         .        .         .         .         .        .        .        .        .        .
+start            .         .         running  .         .         .         .        .        .        .        .        .
+stop             withdrawn .         stopping stopping  stopping  .         .        .        .        .        .        .
+near_timeout     withdrawn .         .        overdue   .         .         .        .        .        .        .        .
+timeout          withdrawn .         killed   killed    killed    .         killed   .        .        .        .        .
+found_finished   .         .         .        finishing finishing .         .        .        .        .        .        .
+grace_over       .         released  .        .         .         killed    killed   killed   sweeping released .        .
+exited           .         .         sweeping sweeping  sweeping  sweeping  sweeping sweeping .        sweeping .        .
+exited_alone     .         .         released released  released  released  released released .        released .        .
+left             .         .         .        leaving   leaving   leaving   .        .        .        .        .        .
+swept            .         .         .        .         .         .         .        .        released .        .        .
+fork_server_died released  .         released released  released  released  released released released released .        .
+requeue          .         .         .        .         .         .         .        .        .        .        waiting  .
+end              .         .         .        .         .         .         .        .        .        .        ended    .
+"""  # noqa: E501
 COLUMNS, *ROWS = (line.split() for line in GRID.strip().splitlines())
 EXPECTED = {event: dict(zip(COLUMNS, cells, strict=True)) for event, *cells in ROWS}
 ON_ENTRY = {
@@ -29,6 +31,8 @@ ON_ENTRY = {
     State.WITHDRAWN: Action.WITHDRAW,
     State.ASSIGNED: Action.SEND_JOB,
     State.RUNNING: Action.SEND_START,
+    State.OVERDUE: Action.WARN,
+    State.LEAVING: Action.AWAIT_TURN,
     State.FINISHING: Action.AWAIT_EXIT,
     State.STOPPING: Action.TERMINATE,
     State.KILLED: Action.KILL,
@@ -43,6 +47,8 @@ def test_each_event_in_each_state(state):
     for event in Event:
         cell = EXPECTED[event][state]
         action = Action.KILL_FORK_SERVER if cell == state else ON_ENTRY.get(cell)
+        if (state, event) == (State.LEAVING, Event.GRACE_OVER):
+            action = Action.LEAVE
         assert MOVES[state].get(event) == (None if cell == "." else (cell, action)), event
 
 
@@ -58,11 +64,14 @@ def follow(events, state=State.WAITING):
 def test_any_sequence_starts_a_runner_once_and_releases_it_before_the_end():
     chance, ends = random.Random(11), 0
     for _ in range(3000):
-        state, actions = follow(chance.choices(list(Event), k=40))
+        state, actions = follow(chance.choices(list(Event), k=50))
         ends += state is State.ENDED
         assert actions.count(Action.REPORT) == (state is State.ENDED)
         this_try = []
         for action in actions:
+            if action is Action.LEAVE:
+                assert not {Action.TERMINATE, Action.KILL} & set(this_try)
+                action = Action.RELEASE
             if action is Action.SEND_START:
                 assert this_try == [Action.SEND_JOB]  # So nothing starts twice, or after a stop.
             elif action in (Action.TERMINATE, Action.KILL, Action.SWEEP, Action.AWAIT_EXIT):
