@@ -59,8 +59,13 @@ class Bench(Observer):
     def log(self, level, message, fields=None):
         self.lines.append(message)
 
-    def uid_of(self, user):
+    def owner_of(self, user):
         return self.own_uid
+
+    uid_of = owner_of
+
+    def name_of(self, owner):
+        return f"user{owner}"
 
     def started(self, task, payload, late):
         self.starts.append(task.id)

@@ -3,8 +3,7 @@
 from itertools import chain, islice
 from typing import NamedTuple
 
-from warlockd.engine import lifecycle
-from warlockd.engine.admission import QUEUE_GATE
+from warlockd.engine import gates, lifecycle
 from warlockd.engine.dispatcher import Dispatcher
 from warlockd.steps import Steps
 from warlockd.store.interface import TaskStore
@@ -31,7 +30,7 @@ class Backlog(NamedTuple):
 
 def survey(store: TaskStore, dispatcher: Dispatcher, owner: int | None) -> Steps[Backlog]:
     """Of one user's tasks, or else of all."""
-    queues = (gate for gate in list(dispatcher.gates) if gate.startswith(QUEUE_GATE))
+    queues = (gate for gate in list(dispatcher.gates) if gate.startswith(gates.QUEUE))
     parked = ((gate, lane) for gate in islice(queues, _MAX_QUEUES) for lane in store.lanes(gate))
     tasks = schedules = 0
     waiting: list[float] = []

@@ -14,8 +14,10 @@ from collections import Counter, deque
 
 from msgspec.structs import replace
 
-from warlockd.engine import admission
-from warlockd.engine.admission import QUEUE_GATE, Slots
+from warlockd.engine import admission, gates
+from warlockd.engine.admission import Slots
+from warlockd.engine.alerts import Alerts
+from warlockd.engine.waits import Waits
 from warlockd.model import Status
 from warlockd.store.changes import Update
 from warlockd.store.interface import TaskStore
@@ -36,10 +38,19 @@ _MAX_QUEUES_COUNTED = 10_000
 class Dispatcher:
     """Knows the lanes and the gates that may have tasks. It may know of too many, but never of too few."""
 
-    def __init__(self, store: TaskStore, slots: Slots) -> None:
+    def __init__(self, store: TaskStore, slots: Slots, alerts: Alerts) -> None:
+        self.next_time = -math.inf
+        """No later than when there is next something to do. Changes bring it forward, and `review` back."""
         self.gates: set[str] = set()
+        self.projects: set[str] = set()
+        """Those of `gates` that are a project's."""
+        self.waits = Waits()
+        self.may_lend = False
+        """Whether a waiting run may have got something to lend, or someone to lend it to."""
         self._store = store
         self._slots = slots
+        self._pools = slots.pools
+        self._alerts = alerts
         self._ready: set[Lane] = set()
         self._wake: dict[Lane, float] = {}
         """For each lane, a time that is no later than that of its first delayed task."""
@@ -54,33 +65,55 @@ class Dispatcher:
         self._turns_behind = 0
         """How many calls of `promote` in a row have left tasks that were due."""
 
-    @property
-    def next_time(self) -> float:
-        """When there is next something to do."""
-        if self._dirty or (self._ready and any(map(self._has_room, self._ready))):
-            return -math.inf
+    def review(self) -> None:
+        """Works out `next_time` exactly."""
+        lanes = [*self._ready, *self._wake]
         if self._store.error:
-            return min((time for lane, time in self._wake.items() if self._may_start(lane)), default=math.inf)
-        return min(self._wake.values()) if self._wake else math.inf
+            lanes = list(filter(self._may_start, lanes))
+        time = -math.inf if self._dirty or (self.may_lend and not self._store.error) else math.inf
+        for lane in lanes:
+            time = min(
+                time, self._wake.get(lane, time), self._time_for(lane) if lane in self._ready else time
+            )
+        self.next_time = time
 
     def lines(self) -> list[tuple[str, Lane]]:
         """The lanes that may have tasks which wait for their time, or for a slot."""
         return [*((TIME, lane) for lane in self._wake), *((SLOT, lane) for lane in self._ready)]
 
+    def lanes_in(self, pool: Pool) -> list[Lane]:
+        """Those that may have tasks which wait for one of its slots."""
+        return [lane for lane in self._ready if lane.pool is pool]
+
     def load(self) -> None:
         self.gates = set(self._store.gates())
+        self.projects = {gate for gate in self.gates if gate.startswith(gates.PROJECT)}
         self._ready = set(self._store.lanes(SLOT))
         self.check_gates()
         self.check_times()
+        self.review()
 
     def check_gates(self) -> None:
-        """For when the caps may have changed."""
+        """For when the config may have changed."""
         self._dirty = dict.fromkeys(self.gates)
+        self.check_waits()
+        for gate in self.projects:
+            self._alerts.review_project(gate)
+
+    def check_waits(self) -> None:
+        self.may_lend, self.next_time = bool(self.waits.by_run), -math.inf
+
+    def check_room(self, opened: list[str]) -> None:
+        """For when a slot may have come free, or a place in these gates."""
+        self._mark_dirty(opened)
+        if self._ready or self.waits.by_run:
+            self.check_waits()
 
     def check_times(self) -> None:
         """For when the clock has been stepped."""
         self._wake = dict.fromkeys(self._store.lanes(TIME), -math.inf)
         self._released.clear()  # Their times can no longer be compared with those of parked tasks.
+        self.next_time = -math.inf
 
     def placed(self, task: Task, now: float, count: int = 1) -> Task:
         """The task with what it waits for filled in, ready to be stored. It may stand for a batch."""
@@ -90,35 +123,48 @@ class Dispatcher:
 
     def notice(self, task: Task, old: Task | None = None, count: int = 1) -> None:
         """Must be told of each task that has been stored."""
-        if old and old.waiting_for == SLOT:
+        if old and old.waiting_for == SLOT and (self.gates or self._released or old.queue):
             self._leave_line(old)
-        if task.status is not Status.RUNNING:
+        if self.waits.by_run:
+            self.waits.notice(task)
+        if task.status is Status.RUNNING:
+            return
+        if self._slots.holders or task.kind.is_scheduled:
             self._mark_dirty(self._slots.update_gates(task))
+        if self.waits.by_run and (task.runs or task.id in self.waits.by_task):
+            self.check_waits()
+        if not task.waiting_for:
+            return
+        lane = task.lane
         if task.waiting_for == TIME and task.start_at is not None:
-            self._wake[task.lane] = min(task.start_at, self._wake.get(task.lane, math.inf))
+            self._wake[lane] = min(task.start_at, self._wake.get(lane, math.inf))
+            self.next_time = min(self.next_time, task.start_at)
         elif task.waiting_for == SLOT:
-            self._ready.add(task.lane)
+            self._ready.add(lane)
             self._count_in_line(task, count)
-        elif task.waiting_for:
-            self.gates.add(task.waiting_for)
-            self._mark_dirty([task.waiting_for])
+            self.next_time = min(self.next_time, self._time_for(lane))
+        else:
+            self._note_parked(task.waiting_for)
 
     def has_place_for(self, task: Task, now: float) -> bool:
         """Whether a new task is due, and finds a free slot, and its gates open with none parked there."""
         return (
-            not admission.obstacle(task, self._slots, now)
-            and self._slots.free_in(task.pool) > 0
+            self._pools.free[task.kind.pool] > 0
+            and not admission.obstacle(task, self._slots, now)
             and not self._store.error
-            and (not self.gates or self.gates.isdisjoint(admission.gates_of(task)))
+            and (not self.gates or self.gates.isdisjoint(gates.passed_by(task)))
         )
 
     def promote(self, now: float) -> None:
         """Moves some of the tasks whose time has come."""
+        if not self._wake:
+            self._turns_behind = 0
+            return
         due = [lane for lane, time in self._wake.items() if time <= now and self._may_start(lane)]
         lanes = sorted(due, key=lambda lane: (lane.pool, self._wake[lane]))[:_MAX_LANES_PROMOTED]
         for lane in lanes:
             for task in self._store.due(lane, now, max(2, _MAX_PROMOTED // len(lanes))):
-                self._move(task, self._waiting_for(task, now))
+                self.move(task, self._waiting_for(task, now))
             if (first := self._store.earliest(TIME, lane)) and first.start_at is not None:
                 self._wake[lane] = first.start_at
             else:
@@ -126,34 +172,53 @@ class Dispatcher:
         is_behind = any(self._wake.get(lane, math.inf) <= now for lane in due)
         self._turns_behind = self._turns_behind + 1 if is_behind else 0
 
-    def choose(self, now: float) -> list[Task]:
-        """Gives slots to the next few tasks. The caller starts them, or hands them back."""
-        self._release()
-        if self._dirty:  # The most urgent task may be at a gate that has not been looked at yet.
-            return []
+    def warn_of_full_pools(self, now: float) -> None:
+        for lane in list(self._ready):
+            if self._pools.free[lane.pool] <= 0 and self._alerts.next_for(lane.pool) <= now:
+                if self._store.first(SLOT, lane, 1):
+                    self._alerts.pool_is_full(lane.pool, now)
+                else:
+                    self._ready.remove(lane)
+
+    def choose(self, now: float) -> list[Task] | None:
+        """Gives slots to the next few tasks. The caller starts them, or hands them back.
+
+        Returns None if there is no point in asking again in this turn.
+        """
+        if self._dirty:
+            self._release()
+            if self._dirty:  # The most urgent task may be at a gate that has not been looked at yet.
+                return []
+        if not (counts := self._lanes_to_read(now)):
+            return None
         lines, unread = {}, set()
-        for lane, count in self._lanes_to_read().items():
+        for lane, count in counts.items():
             lines[lane] = deque(self._store.first(SLOT, lane, count))
             if len(lines[lane]) == count:
                 unread.add(lane)
         starts, parked = admission.choose(lines, unread, self.gates, self._slots, now)
-        self._ready -= {lane for lane, line in lines.items() if not line and lane not in unread}
+        for lane, line in lines.items():
+            if not line and lane not in unread:
+                self._ready.remove(lane)
         self._is_parking = bool(parked)
         for task, obstacle in parked:
-            self._move(task, obstacle)
+            self.move(task, obstacle)
         return starts
 
-    def hand_back(self, task: Task) -> None:
-        """For a task that was chosen, and does not start after all."""
-        self._slots.free(task)
-        self.notice(task, count=0)
+    def move(self, task: Task, waiting_for: str) -> None:
+        moved = replace(task, waiting_for=waiting_for)
+        self._store.record(Update(task, moved))
+        self.notice(moved, task)
 
-    def _lanes_to_read(self) -> dict[Lane, int]:
+    def _lanes_to_read(self, now: float) -> dict[Lane, int]:
         """The lanes that the next start may come from, and how many tasks to read from each."""
-        counts = {
-            lane: _MAX_READ if self._is_parking else min(self._slots.free_in(lane.pool), _MAX_READ)
-            for lane in filter(self._has_room, self._ready)
-        }
+        counts = {}
+        for lane in filter(self._may_start, self._ready) if self._store.error else self._ready:
+            if self._pools.room_at(lane) <= now:
+                free = max(1, self._pools.free[lane.pool])
+                counts[lane] = _MAX_READ if self._is_parking else min(free, _MAX_READ)
+        if len(counts) <= _MAX_LANES_READ and not self._turns_behind:
+            return counts
         submitted = [lane for lane in counts if lane.pool is Pool.TASKS]
         others = {lane: count for lane, count in counts.items() if lane.pool is not Pool.TASKS}
         if 0 < self._turns_behind <= _MAX_TURNS_BEHIND:
@@ -173,19 +238,20 @@ class Dispatcher:
                     for task in self._store.first(gate, lane, 1 if self._slots.capacity(gate) else _MAX_READ):
                         if not ahead or _place_in_line(task) < _place_in_line(ahead):
                             self._released[gate, lane] = task
-                            self._move(task, SLOT)
+                            self.move(task, SLOT)
                 if not lanes:
                     self.gates.discard(gate)
+                    self.projects.discard(gate)
 
     def _waiting_for(self, task: Task, now: float, count: int = 1) -> str:
         is_crowded = bool(task.queue) and (
-            QUEUE_GATE + task.queue in self.gates or self._in_line[task.queue] + count > _CROWD
+            gates.QUEUE + task.queue in self.gates or self._in_line[task.queue] + count > _CROWD
         )
         return admission.waiting_for(task, self._slots, now, is_crowded=is_crowded)
 
     def _leave_line(self, task: Task) -> None:
         self._count_in_line(task, -1)
-        for gate in admission.gates_of(task):
+        for gate in gates.passed_by(task):
             # The tasks that are parked there need another in the line, unless one is still ahead of them.
             if self._released.get((gate, task.lane), task).id == task.id:
                 self._released.pop((gate, task.lane), None)
@@ -199,18 +265,24 @@ class Dispatcher:
             elif len(self._in_line) > _MAX_QUEUES_COUNTED:
                 self._in_line.clear()  # A crowded queue soon shows itself again.
 
-    def _move(self, task: Task, waiting_for: str) -> None:
-        moved = replace(task, waiting_for=waiting_for)
-        self._store.record(Update(task, moved))
-        self.notice(moved, task)
+    def _note_parked(self, gate: str) -> None:
+        self.gates.add(gate)
+        self._mark_dirty([gate])
+        if gate not in self.projects and gate.startswith(gates.PROJECT):
+            self.projects.add(gate)
+            self._alerts.review_project(gate)
 
-    def _mark_dirty(self, gates: list[str]) -> None:
-        for gate in gates:
+    def _mark_dirty(self, names: list[str]) -> None:
+        for gate in names:
             if gate in self.gates and self._slots.is_open(gate):
                 self._dirty[gate] = None
+                self.next_time = -math.inf
 
-    def _has_room(self, lane: Lane) -> bool:
-        return self._slots.free_in(lane.pool) > 0 and self._may_start(lane)
+    def _time_for(self, lane: Lane) -> float:
+        """When a lane that waits for a slot gets one, or its full pool a warning."""
+        if self._pools.free[lane.pool] > 0:
+            return -math.inf
+        return min(self._pools.room_at(lane), self._alerts.next_for(lane.pool))
 
     def _may_start(self, lane: Lane) -> bool:
         # A task that was acknowledged must not start unrecorded, but schedules go on with a full disk.

@@ -1,10 +1,12 @@
 """The engine's parts, put together, and the order of their work in a turn."""
 
+import contextlib
 import math
 from collections.abc import Callable
 
 from warlockd.config.resolved import Config
 from warlockd.engine.intake import Intake
+from warlockd.engine.projects import main_project_for
 from warlockd.engine.queue import Queue
 from warlockd.engine.retention import Retention
 from warlockd.engine.scheduler import Scheduler
@@ -28,9 +30,10 @@ class Engine:
         self.queue = Queue(store, config, users, clock, log)
         self.scheduler = Scheduler(store, self.queue, config, users, clock, log)
         self.retention = Retention(store, config, clock, log)
-        self.intake = Intake(store, self.queue, self.retention, clock)
+        self.intake = Intake(store, self.queue, self.retention, config, clock)
         self.queue.observers += [self.scheduler, self.retention]
         self._store = store
+        self._config = config
         self._clock = clock
         self._has_failed = False
 
@@ -46,8 +49,14 @@ class Engine:
             _RETRY_SECONDS if self._store.error else math.inf,
         )
 
-    def errors(self) -> list[str]:
-        """What needs an operator's attention."""
+    def errors(self, owner: int | None = None) -> list[str]:
+        """What needs attention: of the stores, and of one user's tasks or else of all."""
+        errors = self.store_errors()
+        with contextlib.suppress(Unavailable):  # The store has said why it cannot be read.
+            errors += self.queue.troubles.describe(owner)
+        return errors
+
+    def store_errors(self) -> list[str]:
         space = self._store.space()
         # New tasks are refused while a whole reserve is still free, so the warning must come sooner.
         is_short = space.free < 2 * space.reserve or space.free - space.internal < space.reserve
@@ -55,13 +64,18 @@ class Engine:
         return list(filter(None, (self._store.error or shortage, self.scheduler.tracker.error)))
 
     def start(self) -> None:
+        config = self._config()
+        self._store.adopt(
+            {name: (app.project, main_project_for(name, config)) for name, app in config.apps.items()}
+        )
         self.scheduler.start(self.queue.recover())
 
     def advance(self) -> None:
         self._has_failed = True  # After any exception it pauses, so that a bug cannot make it spin.
         try:
             self.scheduler.fire()
-            self.queue.dispatch()
+            if (time := self.queue.next_time) < math.inf and time <= (now := self._clock.wall()):
+                self.queue.dispatch(now)
             self._has_failed = False
         except Unavailable:  # The store cannot even be read, and has said so.
             pass
@@ -74,7 +88,7 @@ class Engine:
 
     def reload(self) -> Steps[str]:
         """Takes up a new config. Returns which schedules changed."""
-        self.queue.dispatcher.check_gates()
+        self.queue.follow_config()
         self.retention.review_soon()
         return self.scheduler.reload()
 

@@ -3,7 +3,8 @@
 import msgspec
 
 from warlockd.config.resolved import Config
-from warlockd.engine.admission import HANDLER_QUEUE
+from warlockd.engine.gates import HANDLER_QUEUE
+from warlockd.engine.projects import main_project_for
 from warlockd.engine.users import ROOT, Users
 from warlockd.model import Command
 from warlockd.protocol import new_ids
@@ -15,9 +16,9 @@ def call_for(task: Task, run: Run, config: Config, users: Users, now: float) -> 
     """Raises PermissionDenied if the handler's user does not exist."""
     own = config.settings_of(task.app)
     app = own if own.error_handler else config.main
-    if not app.error_handler or task.kind is Kind.HANDLER:
+    if not app.error_handler:
         return None
-    owner = users.uid_of(app.user)
+    owner = users.owner_of(app.user)
     # A daemon that is not root runs everything as one user, who has nothing to hide from itself.
     may_read = owner in (ROOT, task.owner) or users.own_uid != ROOT
     failure = {
@@ -48,5 +49,7 @@ def call_for(task: Task, run: Run, config: Config, users: Users, now: float) -> 
         queue=HANDLER_QUEUE + app.name,
         start_at=now,
         relative=True,
+        project=app.project,
+        main_project=main_project_for(app.name, config),
     )
     return Insert(call, payload)

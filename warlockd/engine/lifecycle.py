@@ -14,8 +14,12 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from warlockd.config.resolved import RetryPolicy
-from warlockd.model import MAX_SECONDS, Status
+from warlockd.model import Status
 from warlockd.store.records import Kind, Payload, Run, Task
+
+HANDLER_RETRIES = 5
+MAX_JITTER = 0.1
+"""The part of a retry's delay that may be added to it, so that tasks which failed together drift apart."""
 
 
 class Ending(NamedTuple):
@@ -57,15 +61,26 @@ def current_run(task: Task) -> Run:
     return Run(task.runs, task.execution, task.attempts, task.due, task.started or task.changed)
 
 
-def ended(task: Task, payload: Payload, run: Run, policy: RetryPolicy, now: float) -> Ending:
-    """Its run has ended, in the way that `run` says."""
-    run = replace(run, finished=now, status=Status.CANCELLED if task.cancelling else run.status)
-    delay = _retry_delay(policy, task, payload, run.status)
+def ended(task: Task, payload: Payload, run: Run, policy: RetryPolicy, now: float, chance: float) -> Ending:
+    """Its run has ended, in the way that `run` says. `chance` is a random number from 0 to 1."""
+    status = Status.CANCELLED if task.cancelling else run.status
+    run = replace(run, finished=now, status=status)
+    delay = None if status is Status.COMPLETE else _retry_delay(policy, task, payload, status, chance)
     if delay is None:
-        return Ending(_concluded(task, run.status, now), run)
+        return Ending(_concluded(task, status, now), run)
     return Ending(
         replace(task, status=Status.PENDING, start_at=now + delay, relative=True, changed=now), run, delay
     )
+
+
+def overwritten(task: Task, now: float) -> Task:
+    """Another task takes its tag. A run that is under way goes on, and is its last."""
+    return replace(task, replaced=True) if task.status is Status.RUNNING else cancelled(task, now)
+
+
+def has_future(task: Task) -> bool:
+    """Whether an unfinished task may still get a retry or a further period, and so keeps its tag."""
+    return not task.cancelling and not task.replaced
 
 
 def cancelled(task: Task, now: float) -> Task:
@@ -94,22 +109,37 @@ def waiting_since(task: Task) -> float:
     return start_at if task.kind.is_scheduled else max(start_at, task.changed)
 
 
-def _retry_delay(policy: RetryPolicy, task: Task, payload: Payload, status: Status) -> float | None:
-    if task.cancelling or task.kind is Kind.HANDLER:
+def _retry_delay(
+    policy: RetryPolicy, task: Task, payload: Payload, status: Status, chance: float
+) -> float | None:
+    if not has_future(task):
         return None
-    if status is Status.INTERRUPTED:
-        return 0 if payload.rerun_interrupted else None
+    if status is Status.INTERRUPTED and payload.rerun_interrupted:
+        return 0
     retries = policy.retries if payload.retries is None else payload.retries
-    if status is not Status.ERROR or task.attempts > retries:
+    if task.kind is Kind.HANDLER:
+        retries = HANDLER_RETRIES
+    if task.attempts > retries or not _is_retried(task, payload, status):
         return None
     try:
-        return min(policy.delay * math.pow(policy.backoff, task.attempts - 1), MAX_SECONDS)
+        delay = policy.delay * math.pow(policy.backoff, task.attempts - 1)
     except OverflowError:
-        return MAX_SECONDS if policy.delay else 0
+        delay = policy.max_delay if policy.delay else 0
+    return min(delay * (1 + MAX_JITTER * chance), policy.max_delay)
+
+
+def _is_retried(task: Task, payload: Payload, status: Status) -> bool:
+    if status is Status.INTERRUPTED:
+        return not task.kind.is_scheduled  # Catch-up decides what becomes of a schedule's.
+    if status is Status.TIMEOUT:
+        return payload.retry_timeouts or task.kind is Kind.HANDLER
+    return status is Status.ERROR
 
 
 def _concluded(task: Task, status: Status, now: float) -> Task:
     """Its execution is over. An interval goes on to its next, whatever became of this one."""
-    if task.period and not task.cancelling:
+    if task.period and has_future(task):
         return renewed(task, task.due + task.period, now)
-    return replace(task, status=status, start_at=None, waiting_for=None, changed=now, cancelling=False)
+    return replace(
+        task, status=status, start_at=None, waiting_for=None, changed=now, cancelling=False, replaced=False
+    )

@@ -1,8 +1,8 @@
 """Starting, ending and cancelling tasks. Every change of a task's status is made here."""
 
 import math
+import random
 from collections.abc import Callable, Sequence
-from itertools import takewhile
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -10,17 +10,20 @@ from msgspec.structs import replace
 from warlockd.config.resolved import Config
 from warlockd.engine import handlers, lifecycle
 from warlockd.engine.admission import Slots
+from warlockd.engine.alerts import Alerts
 from warlockd.engine.dispatcher import Dispatcher
+from warlockd.engine.lending import Lending
 from warlockd.engine.lifecycle import Ending
+from warlockd.engine.troubles import Troubles
 from warlockd.engine.users import Users
 from warlockd.errors import Unavailable, WarlockdError
 from warlockd.host.clock import Clock
 from warlockd.host.log import Log, fields_for
 from warlockd.model import Level, Status
 from warlockd.store import clocks
-from warlockd.store.changes import ClockStep, Conflict, Insert, Update
+from warlockd.store.changes import ClockStep, Conflict, Insert, Update, weight_of
 from warlockd.store.interface import TaskStore
-from warlockd.store.records import Payload, Run, Selection, Task
+from warlockd.store.records import Kind, Payload, Run, Selection, Task
 
 _ROUNDS_PER_TURN = 8
 _PAYLOAD_BYTES_PER_TURN = 4 * 2**20
@@ -59,7 +62,10 @@ class Queue:
         self.running: dict[str, Running] = {}
         self.observers: list[Observer] = []
         self.slots = Slots(config)
-        self.dispatcher = Dispatcher(store, self.slots)
+        self._alerts = Alerts(self.slots.pools, config, users, log)
+        self.dispatcher = Dispatcher(store, self.slots, self._alerts)
+        self.lending = Lending(store, self.slots, self.dispatcher, self.running, clock.wall)
+        self.troubles = Troubles(store, self.dispatcher, self.slots.pools, config, clock)
         self.is_stopping = False
         self._store = store
         self._config = config
@@ -67,6 +73,8 @@ class Queue:
         self._now = clock.wall
         self._log = log
         self._generation: int | None = None
+        self._store_error: str | None = None
+        """As it was when the dispatcher last worked out its next time."""
         self._bytes_read = 0
         """The size of the payloads that this turn has read."""
 
@@ -75,7 +83,9 @@ class Queue:
         """When `dispatch` next has something to do."""
         if self._generation != self._store.generation:
             return -math.inf
-        return math.inf if self.is_stopping else self.dispatcher.next_time
+        if self.is_stopping:
+            return math.inf
+        return self.dispatcher.next_time if self._store_error == self._store.error else -math.inf
 
     def recover(self) -> list[Task]:
         """Takes over from the last daemon, which may have died, or lived by a clock that was ahead.
@@ -85,9 +95,16 @@ class Queue:
         now = self._now()
         if (ahead := self._store.latest_change() - now) >= _SMALLEST_STEP_WHILE_STOPPED:
             self._store.record(ClockStep(-ahead, now))
+        self.troubles.recover()
         return self._load()
 
+    def follow_config(self) -> None:
+        self.slots.pools.follow_config(self._config(), self._now())
+        self.dispatcher.check_gates()
+
     def follow_step(self, seconds: float) -> None:
+        self.slots.pools.follow_step(seconds)
+        self._alerts.follow_step(seconds)
         self._store.record(ClockStep(seconds, self._now()))
         self.dispatcher.check_times()
         for task, payload in list(self.running.values()):
@@ -105,25 +122,32 @@ class Queue:
         """Whether a new task would be chosen at once, because nothing is ahead of it."""
         return self.dispatcher.has_place_for(task, now) and self.next_time > now and not self.is_stopping
 
-    def dispatch(self) -> None:
+    def dispatch(self, now: float) -> None:
         """Starts as many tasks as there are slots for, up to what one turn should do."""
         if self._generation != self._store.generation:
             self._load()
-        now = self._now()
-        if self.next_time > now:
+        if self.is_stopping:
             return
-        self.dispatcher.promote(now)
-        self._bytes_read = 0
+        dispatcher, self._bytes_read = self.dispatcher, 0
+        dispatcher.promote(now)
+        dispatcher.warn_of_full_pools(now)
         for _ in range(_ROUNDS_PER_TURN):
-            if self.dispatcher.next_time > -math.inf or self._bytes_read >= _PAYLOAD_BYTES_PER_TURN:
+            # An awaited task goes first, or a backlog would take each place that comes free in its queue.
+            if dispatcher.may_lend and not self._store.error:
+                dispatcher.may_lend = False
+                self._start(self.lending.choose(now), now)
+            if self._bytes_read >= _PAYLOAD_BYTES_PER_TURN or (chosen := dispatcher.choose(now)) is None:
                 break
-            self._start(self.dispatcher.choose(now), now)
+            self._start(chosen, now)
+        self._store_error = self._store.error
+        dispatcher.review()
 
     def finish(self, task_id: str, run: Run) -> None:
         """A task's process has gone. `run` is its `lifecycle.current_run`, with the outcome filled in."""
         task, payload = self.running.pop(task_id)
-        self.slots.free(task)
-        self._end(task, payload, run)
+        now = self._now()
+        self._vacate(task, now)
+        self._end(task, payload, run, now)
 
     def cancel(self, tasks: Sequence[Task]) -> None:
         """If the disk refuses, it raises Unavailable. Runs and schedules' tasks are cancelled even so."""
@@ -164,9 +188,9 @@ class Queue:
             if task.status is Status.CANCELLED:
                 for observer in self.observers:
                     observer.ended(Ending(task), None)
-            elif task.cancelling and task.id in self.running:
-                self.running[task.id] = self.running[task.id]._replace(task=task)
-                for observer in self.observers:
+            elif task.id in self.running:
+                self.running[task.id] = Running(task, change.payload or self.running[task.id].payload)
+                for observer in self.observers if task.cancelling else ():
                     observer.cancelling(task)
 
     def seat(self, task: Task, payload: Payload, late: float) -> None:
@@ -179,7 +203,20 @@ class Queue:
         now = self._now()
         return [change._replace(task=self.dispatcher.placed(change.task, now)) for change in changes]
 
+    def _vacate(self, task: Task, now: float) -> None:
+        if self.lending.seats or self.lending.places:
+            self.lending.leave(task.id)
+        self.slots.pools.charge(task.lane, -1, now)
+        self.dispatcher.check_room([])
+
+    def _hand_back(self, task: Task) -> None:
+        """For a task that was chosen, and does not start after all."""
+        self._vacate(task, self._now())
+        self.dispatcher.notice(task, count=0)
+
     def _start(self, chosen: list[Task], now: float) -> None:
+        if not chosen:
+            return
         payloads = self._read_payloads(chosen)
         starts = [
             Update(task, begun := lifecycle.begun(task, now), lifecycle.current_run(begun))
@@ -190,7 +227,7 @@ class Queue:
                 self._store.commit(*durable)
             except (Unavailable, Conflict):  # The store has said what is wrong, or has just been rebuilt.
                 for start in durable:
-                    self.dispatcher.hand_back(start.old)
+                    self._hand_back(start.old)
                     starts.remove(start)
         for start in starts:
             if start.task.kind.is_scheduled:
@@ -202,32 +239,37 @@ class Queue:
         """Of as many tasks as this turn has time for. The others are handed back, and chosen again later."""
         payloads = {}
         try:
-            for task in takewhile(lambda _: self._bytes_read < _PAYLOAD_BYTES_PER_TURN, chosen):
+            for task in chosen:
+                if self._bytes_read >= _PAYLOAD_BYTES_PER_TURN:
+                    break
                 payload = payloads[task.id] = self._store.payload(task) or _DAMAGED
-                pickle = payload.action.get("pickle", "")
-                self._bytes_read += len(payload.params) + len(payload.kwargs) + len(pickle)
+                self._bytes_read += weight_of(payload)
         except Unavailable:
             payloads.clear()
             raise
         finally:
             for task in chosen[len(payloads) :]:
-                self.dispatcher.hand_back(task)
+                self._hand_back(task)
         return payloads
 
-    def _end(self, task: Task, payload: Payload, run: Run) -> Task:
-        config, now = self._config(), self._now()
-        ending = lifecycle.ended(task, payload, run, config.settings_of(task.app).retry, now)
-        ending = ending._replace(task=self.dispatcher.placed(ending.task, now))
+    def _end(self, task: Task, payload: Payload, run: Run, now: float, *, is_reported: bool = True) -> Task:
+        policy = self._config().settings_of(task.app).retry
+        ending = lifecycle.ended(task, payload, run, policy, now, random.random())
+        if ending.task.status is Status.PENDING:
+            ending = ending._replace(task=self.dispatcher.placed(ending.task, now))
         self._store.record(Update(task, ending.task, ending.run, payload))
         self.dispatcher.notice(ending.task)
+        if ending.run and task.kind is Kind.HANDLER:
+            self.troubles.handler_ended(ending.task, ending.run.status)
         # The call is in the same transaction as the failure, so the handler hears of each exactly once.
-        if ending.run and ending.status and ending.status.is_failure:
-            self._call_handler(task, ending.run)
+        elif ending.run and ending.retry_delay is None and ending.run.status.is_failure and is_reported:
+            self._report_failure(task, ending.run)
         for observer in self.observers:
             observer.ended(ending, payload)
         return ending.task
 
-    def _call_handler(self, task: Task, run: Run) -> None:
+    def _report_failure(self, task: Task, run: Run) -> None:
+        self.troubles.failed(task)
         try:
             if call := handlers.call_for(task, run, self._config(), self._users, self._now()):
                 self.record(call)
@@ -239,6 +281,7 @@ class Queue:
         """Finds out what the store holds. A task that it has as running may have no process to end it."""
         generation = self._store.generation
         self.dispatcher.load()
+        self.lending.reload()
         self.slots.keep_only(self.running)
         for series in self._store.scheduled_series():
             for task in self._store.unfinished_in_series(series):
@@ -252,6 +295,8 @@ class Queue:
             if task.id not in self.running:
                 error = "the daemon died while it was running"
                 run = replace(lifecycle.current_run(task), status=Status.INTERRUPTED, error=error)
-                interrupted.append(self._end(task, self._store.payload(task) or _DAMAGED, run))
+                payload = self._store.payload(task) or _DAMAGED
+                is_own = not self.slots.is_foreign(task)  # Another project's handler must not hear of it.
+                interrupted.append(self._end(task, payload, run, self._now(), is_reported=is_own))
         self._generation = generation
         return interrupted

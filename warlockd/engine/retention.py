@@ -1,5 +1,6 @@
 """Dropping history: what has outlived `task.keep`, and what there is no room for. A little in each turn."""
 
+import contextlib
 import math
 from collections.abc import Callable
 
@@ -20,6 +21,7 @@ _RESERVES_KEPT_FREE = 4
 _BYTES_BETWEEN_CHECKS = 2**20
 _LEAST_PAUSE = 0.1
 _RETRY_SECONDS = 10
+_SECONDS_BETWEEN_ERASURES = 2
 _SECONDS_BETWEEN_WARNINGS = 3600
 
 
@@ -45,6 +47,7 @@ class Retention(Observer):
         self._check_at_bytes = 0
         self._has_seen_error = False
         self._quiet_until = -math.inf
+        self._erased_at = -math.inf
 
     def review_soon(self) -> None:
         self.next_time = -math.inf
@@ -58,15 +61,27 @@ class Retention(Observer):
     def trim(self) -> None:
         """Does one piece of work, if there is any. Cheap enough for every turn."""
         store, now = self._store, self._clock.wall()
-        has_failed, self._has_seen_error = store.error and not self._has_seen_error, bool(store.error)
-        if now < self.next_time:
-            # A turn that has written much has taken long enough, so this waits for the next.
-            if store.bytes_written >= self._check_at_bytes or has_failed:
-                self.review_soon()
-            return
+        if now >= self.next_time:
+            self._drop_some(now)
+        # A turn that has written much has taken long enough, so this waits for the next.
+        elif store.bytes_written >= self._check_at_bytes or (store.error and not self._has_seen_error):
+            self.review_soon()
+        self._has_seen_error = bool(store.error)
+        if store.owes_erasure:
+            self._erase(now)
+
+    def _erase(self, now: float) -> None:
+        if not self._erased_at <= now < self._erased_at + _SECONDS_BETWEEN_ERASURES:
+            self._erased_at = now
+            self._store.erase()
+        if self._store.owes_erasure:
+            self.next_time = min(self.next_time, self._erased_at + _SECONDS_BETWEEN_ERASURES)
+
+    def _drop_some(self, now: float) -> None:
+        store = self._store
         self.next_time = now + _RETRY_SECONDS
         self._check_at_bytes = store.bytes_written + _BYTES_BETWEEN_CHECKS
-        try:
+        with contextlib.suppress(Unavailable):
             oldest, until = store.oldest_end(), now - self._config().keep
             has_expired = oldest is not None and oldest <= until
             if (
@@ -78,8 +93,6 @@ class Retention(Observer):
             elif not store.error:
                 # A task that ended by a clock that was ahead must not hold up those that end from now on.
                 self.next_time = math.inf if oldest is None else self._expiry(min(oldest, now))
-        except Unavailable:
-            self._has_seen_error = True
 
     def _expiry(self, end: float) -> float:
         """A little late, so that one wake-up serves many tasks."""

@@ -4,6 +4,7 @@ These are stored as JSON. A field may be added at the end, with a default. Any o
 """
 
 import enum
+from functools import lru_cache
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
@@ -29,6 +30,9 @@ class Pool(enum.IntEnum):
     TASKS = 2
 
 
+_UNSCHEDULED_POOLS = {"task": Pool.TASKS, "interval": Pool.TASKS, "handler": Pool.HANDLERS}
+
+
 class Kind(enum.StrEnum):
     """How a task came about."""
 
@@ -39,13 +43,10 @@ class Kind(enum.StrEnum):
     CATCHUP = "catchup"
     MANUAL = "manual"
 
-    @property
-    def is_scheduled(self) -> bool:
+    def __init__(self, value: str) -> None:
+        self.pool = _UNSCHEDULED_POOLS.get(value, Pool.SCHEDULES)
+        self.is_scheduled = self.pool is Pool.SCHEDULES
         """Whether it is an execution of a configured schedule."""
-        return self not in _UNSCHEDULED_POOLS
-
-
-_UNSCHEDULED_POOLS = {Kind.TASK: Pool.TASKS, Kind.INTERVAL: Pool.TASKS, Kind.HANDLER: Pool.HANDLERS}
 
 
 class Context(Struct, frozen=True, forbid_unknown_fields=True):
@@ -117,6 +118,9 @@ class Lane(NamedTuple):
     owner: int
 
 
+_lane = lru_cache(4096)(Lane)  # Finding one is much quicker than making it.
+
+
 class Task(Struct, array_like=True, gc=False):
     """A task as it stands at one moment. Each change makes a new object."""
 
@@ -158,6 +162,8 @@ class Task(Struct, array_like=True, gc=False):
     """The `app.path` of its app when it was stored. Empty if none was set."""
     main_project: str = ""
     """For a task of a drop-in, the main file's `app.path` at that time."""
+    replaced: bool = False
+    """Whether its tag has passed to another task while it is running. This run is then its last."""
 
     @property
     def qualified_tag(self) -> str | None:
@@ -167,11 +173,11 @@ class Task(Struct, array_like=True, gc=False):
 
     @property
     def pool(self) -> Pool:
-        return _UNSCHEDULED_POOLS.get(self.kind, Pool.SCHEDULES)
+        return self.kind.pool
 
     @property
     def lane(self) -> Lane:
-        return Lane(self.pool, self.owner)
+        return _lane(self.kind.pool, self.owner)
 
     @property
     def state(self) -> tuple[object, ...]:

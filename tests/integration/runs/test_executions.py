@@ -67,8 +67,10 @@ def test_retries_back_off_and_then_give_up(timed):
         last = runs_of(timed, task_id, count)[-1]
         task = timed.client.get(task_id)
         assert task.status == "pending"
-        assert (task.next_run - last.finished).total_seconds() == pytest.approx(delay, abs=0.01)
-        timed.advance(delay)
+        assert (task.next_run - last.finished).total_seconds() == pytest.approx(
+            delay * 1.05, abs=delay * 0.0501
+        )
+        timed.advance(delay * 1.1)
     task = finished(timed, task_id)
     assert (task.status, task.attempts) == ("error", 3)
 
@@ -76,7 +78,7 @@ def test_retries_back_off_and_then_give_up(timed):
 def test_a_retry_may_succeed(timed):
     task_id = timed.client.exec("jobs:fail_until", [2], retries=5)
     runs_of(timed, task_id, 1)
-    timed.advance(100)
+    timed.advance(110)
     task = finished(timed, task_id)
     assert (task.status, task.result, task.error) == ("complete", 2, None)
 

@@ -87,13 +87,15 @@ def test_calls_come_one_at_a_time_and_take_no_slot_from_tasks(daemon, app):
     assert ["started" in line for line in daemon.lines if "Error handler" in line] == [True, False] * 3
 
 
-def test_its_own_failure_is_only_logged(daemon, app):
-    daemon.start(app=app, task={"error_handler": "jobs:fail", "retries": 1, "retry": 0})
+def test_one_that_fails_is_tried_five_more_times_and_never_hears_of_itself(daemon, app):
+    daemon.start(app=app, task={"error_handler": "jobs:fail", "retry": 0})
     daemon.run("jobs:fail")
-    daemon.wait_for_log("Error handler .* ended in error")
-    daemon.run("jobs:nothing")
-    daemon.stop()
-    assert daemon.log.count("Error handler") == 2
+    [call] = (task for task in daemon.client.tasks() if task.kind == "handler")
+    assert (finished(daemon, call.id).status, finished(daemon, call.id).attempts) == ("error", 6)
+    assert len(daemon.client.tasks()) == 2
+    assert any(
+        "error handler of the app main is failing" in each for each in daemon.client.status()["troubles"]
+    )
 
 
 @pytest.mark.parametrize("end", ["stop", "kill"])

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from tests.support.stores import new_task
 from warlockd.engine import admission
-from warlockd.engine.admission import HANDLER_QUEUE, Slots
+from warlockd.engine.admission import Slots
+from warlockd.engine.gates import HANDLER_QUEUE
 from warlockd.model import Status
 from warlockd.store.records import SLOT, TIME, Kind, Pool
 
@@ -17,7 +18,7 @@ NOW = 100
 
 @pytest.fixture
 def config():
-    return SimpleNamespace(limit=4, schedule_limit=2, queues={"one": 1, "two": 2})
+    return SimpleNamespace(limit=4, schedule_limit=5, queues={"one": 1, "two": 2})
 
 
 @pytest.fixture
@@ -30,7 +31,7 @@ def occurrence(**fields):
 
 
 def end(slots, task, status=Status.COMPLETE):
-    slots.free(task)
+    slots.pools.charge(task.lane, -1, NOW)
     return slots.update_gates(replace(task, status=status, runs=1))
 
 
@@ -41,10 +42,10 @@ def choose(slots, *tasks, unread=(), contended=()):
     return admission.choose(lines, unread, contended, slots, NOW)
 
 
-def test_schedules_and_handlers_share_slots_that_tasks_do_not_take(slots):
+def test_schedules_handlers_and_tasks_each_have_slots_of_their_own(slots):
     for task in (occurrence(), new_task(kind=Kind.HANDLER), new_task(kind=Kind.INTERVAL)):
-        slots.take(task)
-    assert [slots.free_in(pool) for pool in (Pool.SCHEDULES, Pool.HANDLERS, Pool.TASKS)] == [0, 0, 3]
+        slots.take(task, NOW)
+    assert [slots.pools.free[pool] for pool in (Pool.SCHEDULES, Pool.HANDLERS, Pool.TASKS)] == [4, 4, 3]
 
 
 @pytest.mark.parametrize(
@@ -63,24 +64,29 @@ def test_a_lowered_cap_opens_only_once_enough_runs_have_ended(slots, config):
     assert end(slots, second) == ["queue:two"] and slots.is_open("queue:two")
 
 
-def test_a_tag_holds_up_only_its_own_users_task(slots):
-    slots.take(new_task(tag="job"))
-    others = new_task(tag="job"), new_task(tag="job", owner=7), occurrence()
-    assert list(map(slots.closed_gate, others)) == ["tag:0:job", None, None]
+def test_a_tag_holds_up_only_its_own_users_task_in_its_own_app(slots):
+    slots.take(new_task(tag="job"), NOW)
+    others = new_task(tag="job"), new_task(tag="job", owner=7), new_task(tag="job", app="x"), occurrence()
+    assert list(map(slots.closed_gates, others)) == [["tag:0::job"], [], [], []]
 
 
 def test_an_execution_that_awaits_a_retry_holds_its_schedule_and_not_its_queue(slots):
-    slots.take(first := occurrence(queue="one"))
+    slots.take(first := occurrence(queue="one"), NOW)
     assert end(slots, first, Status.PENDING) == ["queue:one"]
     others = occurrence(), occurrence(may_overlap=True), replace(first, runs=1), new_task(queue="one")
-    assert list(map(slots.closed_gate, others)) == ["schedule:job", None, None, None]
+    assert list(map(slots.closed_gates, others)) == [["schedule:job"], [], [], []]
     assert slots.update_gates(replace(first, runs=1, status=Status.CANCELLED)) == ["schedule:job"]
+
+
+def test_one_schedule_takes_at_most_half_of_the_slots(slots):
+    tasks = [occurrence(may_overlap=True) for _ in range(3)]
+    assert choose(slots, *tasks) == (tasks[:2], [(tasks[2], "share:job")])
 
 
 def test_keep_only_frees_the_gates_of_every_other_task(slots):
     kept, _ = choose(slots, new_task(tag="kept"), new_task(tag="lost")).starts
     slots.keep_only({kept.id})
-    assert (slots.is_open("tag:0:kept"), slots.is_open("tag:0:lost")) == (False, True)
+    assert (slots.is_open("tag:0::kept"), slots.is_open("tag:0::lost")) == (False, True)
 
 
 @pytest.mark.parametrize(
@@ -97,8 +103,8 @@ def test_a_task_whose_time_is_ahead_again_is_parked(slots):
 
 
 def test_the_user_with_the_fewest_runs_goes_first_and_then_the_one_who_has_waited_longest(slots):
-    slots.take(new_task(owner=1))
-    slots.take(over := new_task(owner=2))
+    slots.take(new_task(owner=1), NOW)
+    slots.take(over := new_task(owner=2), NOW)
     end(slots, over)
     tasks = [new_task(owner=owner, priority=-owner) for owner in (1, 1, 2, 2, 3, 3)]
     assert [task.owner for task in choose(slots, *tasks).starts] == [3, 2, 1]

@@ -40,7 +40,9 @@ def test_tasks_that_wait_for_a_slot_or_a_gate_want_no_turn(make):
     assert (len(bench.starts), bench.engine.delay) == (2, math.inf)
     bench.submit_many(50)
     bench.settle()
-    assert (len(bench.starts), bench.engine.delay) == (3, math.inf)
+    bench.wait(10)  # The log is warned once.
+    bench.settle()
+    assert (len(bench.starts), bench.engine.delay) == (3, 600)
 
 
 def test_it_sleeps_until_a_task_is_due_then_until_it_expires_and_then_for_ever(make):

@@ -6,10 +6,10 @@ from msgspec.structs import replace
 from tests.support.stores import PAYLOAD, new_task
 from warlockd.config.resolved import RetryPolicy
 from warlockd.engine import lifecycle
-from warlockd.model import MAX_SECONDS, Status
+from warlockd.model import Status
 from warlockd.store.records import Kind, Run
 
-POLICY = RetryPolicy(retries=3, delay=10, backoff=2)
+POLICY = RetryPolicy(retries=3, delay=10, backoff=2, max_delay=500)
 ENDS = [status for status in Status if status.is_over]
 
 
@@ -17,9 +17,9 @@ def running(**fields):
     return lifecycle.begun(new_task(**fields), 12)
 
 
-def end(task, status, policy=POLICY, now=20, **settings):
+def end(task, status, policy=POLICY, now=20, chance=0, **settings):
     run = replace(lifecycle.current_run(task), status=status)
-    return lifecycle.ended(task, replace(PAYLOAD, **settings), run, policy, now)
+    return lifecycle.ended(task, replace(PAYLOAD, **settings), run, policy, now, chance)
 
 
 def test_a_start_counts_a_run_and_waits_for_nothing():
@@ -28,7 +28,7 @@ def test_a_start_counts_a_run_and_waits_for_nothing():
     assert lifecycle.current_run(task) == Run(number=5, execution=2, attempt=2, due=10, started=12)
 
 
-@pytest.mark.parametrize("kind", [kind for kind in Kind if kind is not Kind.INTERVAL])
+@pytest.mark.parametrize("kind", [kind for kind in Kind if kind not in (Kind.INTERVAL, Kind.HANDLER)])
 @pytest.mark.parametrize("status", ENDS)
 def test_without_retries_a_task_ends_as_its_run_did(kind, status):
     ending = end(running(kind=kind), status, retries=0)
@@ -36,9 +36,20 @@ def test_without_retries_a_task_ends_as_its_run_did(kind, status):
     assert (ending.task.changed, ending.run.finished, ending.task.start_at) == (20, 20, None)
 
 
-@pytest.mark.parametrize("status", ENDS)
-def test_only_an_error_is_retried(status):
-    assert (end(running(), status).task.status is Status.PENDING) == (status is Status.ERROR)
+@pytest.mark.parametrize(
+    ("kind", "retry_timeouts", "retried"),
+    [
+        (Kind.TASK, False, {"error", "interrupted"}),
+        (Kind.TASK, True, {"error", "interrupted", "timeout"}),
+        (Kind.OCCURRENCE, False, {"error"}),
+        (Kind.OCCURRENCE, True, {"error", "timeout"}),
+    ],
+)
+def test_which_endings_use_a_retry(kind, retry_timeouts, retried):
+    endings = [end(running(kind=kind), status, retry_timeouts=retry_timeouts) for status in ENDS]
+    assert {each.run.status: each.retry_delay for each in endings if not each.status} == dict.fromkeys(
+        retried, 10
+    )
 
 
 @pytest.mark.parametrize(("own", "delays"), [(None, [10, 20, 40]), (1, [10]), (0, [])])
@@ -53,10 +64,14 @@ def test_retries_back_off_until_they_are_used_up(own, delays):
 
 
 @pytest.mark.parametrize(
-    ("delay", "attempts", "wanted"), [(1, 90, MAX_SECONDS), (1, 9000, MAX_SECONDS), (0, 9000, 0)]
+    ("delay", "attempts", "chance", "wanted"),
+    [(10, 2, 0.5, 21), (10, 2, 1, 22), (490, 1, 1, 500), (1, 90, 1, 500), (1, 9000, 1, 500), (0, 9000, 1, 0)],
 )
-def test_a_backoff_never_overflows(delay, attempts, wanted):
-    assert end(running(attempts=attempts), Status.ERROR, RetryPolicy(10**6, delay, 2)).retry_delay == wanted
+def test_a_delay_gets_up_to_a_tenth_more_and_stops_growing(delay, attempts, chance, wanted):
+    ending = end(
+        running(attempts=attempts - 1), Status.ERROR, RetryPolicy(10**6, delay, 2, 500), chance=chance
+    )
+    assert ending.retry_delay == pytest.approx(wanted)
 
 
 def test_an_interrupted_run_is_repeated_at_once_if_it_asked():
@@ -64,9 +79,20 @@ def test_an_interrupted_run_is_repeated_at_once_if_it_asked():
     assert (ending.status, ending.task.status, ending.task.start_at) == (None, "pending", 20)
 
 
-@pytest.mark.parametrize("status", [Status.ERROR, Status.INTERRUPTED])
-def test_a_handler_is_never_repeated(status):
-    assert end(running(kind=Kind.HANDLER), status, rerun_interrupted=True).status == status
+@pytest.mark.parametrize("status", [Status.ERROR, Status.TIMEOUT, Status.INTERRUPTED])
+def test_a_handler_gets_five_more_tries_whatever_its_apps_retries(status):
+    endings = [end(running(kind=Kind.HANDLER, attempts=before), status) for before in range(6)]
+    assert [ending.retry_delay for ending in endings] == [10, 20, 40, 80, 160, None]
+
+
+@pytest.mark.parametrize("period", [None, 5])
+@pytest.mark.parametrize("status", ENDS)
+def test_an_overwritten_run_keeps_its_outcome_and_is_the_last(period, status):
+    task = lifecycle.overwritten(running(period=period), 13)
+    assert (task.status, task.cancelling) == ("running", False)
+    ending = end(task, status, rerun_interrupted=True, retry_timeouts=True)
+    assert ending.status == ending.task.status == status
+    assert lifecycle.has_future(lifecycle.renewed(ending.task, 50, 50))
 
 
 @pytest.mark.parametrize("period", [None, 5])

@@ -36,7 +36,8 @@ class Expected:
     start_at: float
     attempts: int = 0
     is_running: bool = False
-    is_cancelled: bool = False
+    is_last: bool = False
+    """Whether it has been cancelled or overwritten while it runs."""
     has_seen_step: bool = False
     """Times from either side of a step of the clock have no one order."""
 
@@ -118,18 +119,18 @@ class Checked(Bench):
         self.tasks[task_id] = Expected(task_id, *settings, *rest)
 
     def expect_cancel(self, task):
-        task.is_cancelled = True
+        task.is_last = True
         if not task.is_running:
             del self.tasks[task.id]
 
     def expect_end(self, task, status):
         task.is_running = False
-        if task.is_cancelled:
+        if task.is_last:
             del self.tasks[task.id]
-        elif status is Status.ERROR and task.attempts <= task.retries:
-            task.start_at = self.clock.now + RETRY_DELAY
         elif status is Status.INTERRUPTED and task.reruns:
             task.start_at = self.clock.now
+        elif status.is_failure and task.attempts <= task.retries:
+            task.start_at = self.clock.now + RETRY_DELAY
         elif task.period:
             task.attempts = 0
             task.start_at = task.due = task.due + task.period
@@ -140,7 +141,7 @@ class Checked(Bench):
         task, payload = self.invent(tag=self.dice.choice([None, None, "x", "y"]), **fields)
         overwrite = self.dice.random() < 0.7
         same_tag = (each for each in self.tasks.values() if (each.owner, each.tag) == (task.owner, task.tag))
-        holder = task.tag and next((each for each in same_tag if not each.is_cancelled), None)
+        holder = task.tag and next((each for each in same_tag if not each.is_last), None)
         if holder and not overwrite:
             with pytest.raises(DuplicateTag):
                 self.submit(task, payload)
@@ -207,6 +208,8 @@ WEIGHTS = {
 
 @pytest.mark.parametrize("seed", range(12))
 def test_starts_agree_with_a_plain_sort(tmp_path, seed, monkeypatch):
+    monkeypatch.setattr("warlockd.engine.lifecycle.MAX_JITTER", 0)
+    monkeypatch.setattr("warlockd.engine.pools.STARVED_SECONDS", math.inf)  # See test_starvation.py.
     if seed % 2:
         monkeypatch.setattr("warlockd.engine.dispatcher._CROWD", 1)
     with contextlib.closing(Checked(tmp_path, seed)) as bench:

@@ -29,7 +29,9 @@ class Waiter:
         task_id: str,
         view: Callable[[Task, Run | None], replies.Task],
         timeout: float | None = None,
+        on_close: Callable[[], object] | None = None,
     ) -> None:
+        self._on_close = on_close
         self._events = events
         self._view = view
         self._exchange = exchange
@@ -54,6 +56,8 @@ class Waiter:
     def _close(self) -> None:
         self._timer.close()
         self._events.unwatch(self._task_id, self)
+        if self._on_close:
+            self._on_close()
 
 
 class Follower(Waiter):
@@ -85,7 +89,7 @@ class Subscriber:
         self._exchange = exchange
         self._matches = re.compile(fnmatch.translate(pattern)).match
         exchange.keep_open(lambda: events.unsubscribe(self))
-        events.subscribe(self, exchange.caller.uid)
+        events.subscribe(self, exchange.caller.owner)
         exchange.item({"subscribed": pattern})
 
     def __call__(self, event: Event) -> None:
@@ -94,7 +98,8 @@ class Subscriber:
         if self._exchange.connection.backlog > _MAX_BEHIND:
             self._exchange.fail(Unavailable("events came faster than they were read: subscribe again"))
         else:
-            self._exchange.item({"name": event.name, "data": event.data, "task_id": event.task_id})
+            item = {"name": event.name, "data": event.data, "task_id": event.task_id}
+            self._exchange.item(item if event.types is None else {**item, "types": event.types})
 
 
 class ChangeNotifier:
@@ -106,7 +111,7 @@ class ChangeNotifier:
         self._has_news = True
         self._quiet = Timer(loop, self._notify)
         exchange.keep_open(self._close)
-        self._events.subscribe(self._on_event, exchange.caller.uid)
+        self._events.subscribe(self._on_event, exchange.caller.owner)
         self._events.change_listeners[self._notice] = None
         exchange.item({"subscribed": CHANGED})
         self._notify()

@@ -1,6 +1,7 @@
 """Answers to requests about tasks that have been submitted."""
 
 from collections.abc import Callable
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -12,10 +13,10 @@ from warlockd.daemon.api.connection import Exchange
 from warlockd.daemon.api.schedules import ScheduleApi
 from warlockd.daemon.api.server import LATER, Handlers
 from warlockd.daemon.api.streams import CHANGED, ChangeNotifier, Follower, Subscriber, Waiter
-from warlockd.daemon.api.views import run_view, task_view
+from warlockd.daemon.api.views import detail_view, run_view, task_view
 from warlockd.daemon.events import Events
 from warlockd.daemon.supervisor import Supervisor
-from warlockd.engine import retention
+from warlockd.engine import lifecycle, reasons, retention
 from warlockd.engine.engine import Engine
 from warlockd.errors import InvalidTask, UnknownTask
 from warlockd.host.loop import Loop
@@ -67,22 +68,47 @@ class TaskApi:
         task = self._find(exchange.caller, request.id)
         running = self._queue.running.get(task.id)
         payload = running.payload if running else self._store.payload(task) or Payload({})
-        return {**self._view(task), "params": payload.params, "kwargs": payload.kwargs}
+        return detail_view(self._view(task), payload)
 
     def _wait(self, exchange: Exchange, request: requests.Wait) -> object:
         task = self._find(exchange.caller, request.id)
         if task.status.is_over:
             return self._view(task)
-        Waiter(self._loop, self._events, exchange, task.id, self._view, request.timeout)
+        run = self._waiting_run(exchange.caller, request) if request.run else None
+        if run and task.period and lifecycle.has_future(task) and request.timeout is None:
+            raise InvalidTask(
+                f"the task {task.id} is an interval, so the wait would never end: "
+                "cancel it first, or give a timeout"
+            )
+        self._watch(Waiter, exchange, task, run, request.timeout)
         return LATER
 
     def _follow(self, exchange: Exchange, request: requests.Follow) -> object:
         task = self._find(exchange.caller, request.id)
         view = self._view(task)
         if not task.status.is_over:
-            Follower(self._loop, self._events, exchange, task.id, self._view)
+            self._watch(Follower, exchange, task, self._waiting_run(exchange.caller, request), None)
         exchange.item({"output": view["output"]})
         return view if task.status.is_over else LATER
+
+    def _waiting_run(self, caller: Caller, request: requests.Awaiting) -> Task | None:
+        """A process can outlive its run, or ask another daemon than its own. Then it has nothing to lend."""
+        running = self._queue.running.get(request.run or "")
+        return running.task if running and caller.may_see(running.task.owner) else None
+
+    def _watch(
+        self, kind: type[Waiter], exchange: Exchange, task: Task, run: Task | None, timeout: float | None
+    ) -> None:
+        if not run:
+            kind(self._loop, self._events, exchange, task.id, self._view, timeout)
+            return
+        lending = self._queue.lending
+        end_wait = partial(lending.end_wait, lending.begin_wait(run, task, is_timed=timeout is not None))
+        try:
+            kind(self._loop, self._events, exchange, task.id, self._view, timeout, end_wait)
+        except InvalidTask:  # The connection has too many open requests.
+            end_wait()
+            raise
 
     def _runs(self, exchange: Exchange, request: requests.Runs) -> replies.Page[replies.Run]:
         """One at a time, since each may hold a large result."""
@@ -119,7 +145,7 @@ class TaskApi:
         return {"items": [self._view(task, brief=True) for task in tasks], "next": cursor}
 
     def _subscribe(self, exchange: Exchange, request: requests.Subscribe) -> object:
-        self._events.check_room(exchange.caller.uid)
+        self._events.check_room(exchange.caller.owner)
         if request.pattern == CHANGED:
             ChangeNotifier(self._loop, self._events, exchange)
         else:
@@ -134,6 +160,9 @@ class TaskApi:
                 as_written = replace(where, owner=caller.scope)
                 if not any(self._store.page(as_written, 1, None)):
                     where = replace(where, app=app, tag=tag)
+        if caller.scope is None and where.owner is not None:  # Root names a user by the uid.
+            known = (total.owner for total in self._store.totals())
+            return replace(where, owner=self._access.owner_with(where.owner, known))
         return where if caller.scope is None else replace(where, owner=caller.scope)
 
     def _view(self, task: Task, run: Run | None = None, *, brief: bool = False) -> replies.Task:
@@ -146,7 +175,7 @@ class TaskApi:
             }
         if task.runs and not run:
             run = next(iter(self._store.runs(task, 1, brief=brief)), None)
-        return task_view(task, run, user)
+        return task_view(task, run, user, task.waiting_for and reasons.waiting_for(task, self._config()))
 
     def _find(self, caller: Caller, id_or_prefix: str) -> Task:
         if task := self._look_up(caller, id_or_prefix):
