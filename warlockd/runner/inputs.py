@@ -17,6 +17,7 @@ class Setup(TypedDict):
     by_value: bool
     supplied: dict[str, str]
     max_message: int
+    app_user: tuple[int, list[int], str] | None
     stamps: NotRequired[dict[str, list[int]]]
     refusal: NotRequired[str | None]
     preload_notes: NotRequired[dict[str, Any]]

@@ -6,9 +6,14 @@ import sys
 
 def load(name: str) -> object:
     """Imports a module of this folder, without running warlockd's `__init__`."""
+    # An app's own `resource.py` on PYTHONPATH must not stand in for the module that this package needs.
+    path, standard = sys.path[:], os.path.dirname(os.__file__)
+    sys.path[:0] = [standard, os.path.join(standard, "lib-dynload")]
     package = sys.modules["_warlockd"] = type(sys)("_warlockd")
     package.__path__ = [os.path.dirname(os.path.dirname(__file__))]
-    return __import__("_warlockd.runner." + name, fromlist=["*"])
+    module = __import__("_warlockd.runner." + name, fromlist=["*"])
+    sys.path[:] = path
+    return module
 
 
 if __name__ == "__main__":

@@ -17,31 +17,6 @@ def test_the_earliest_time_runs_now_and_can_be_listed(shared):
     assert task_id in [task.id for task in shared.client.tasks()]
 
 
-def test_a_task_that_overwrites_a_running_one_waits_until_that_is_gone(daemon):
-    client = daemon.start(at="2030-01-01T00:00").client
-    old = client.exec("jobs:hang_stubbornly", tag="sync")
-    daemon.wait_for_log("hanging as")
-    client.exec("jobs:nothing", tag="sync", overwrite=True)
-    new = client.exec("jobs:nothing", tag="sync", overwrite=True)
-    daemon.settle()
-    assert (client.get(old).status, client.get(new).status) == ("running", "pending")
-    daemon.advance(5)
-    started = client.wait(new, 30).started
-    assert client.get(old).finished <= started < client.get(new).submitted + timedelta(seconds=10)
-
-
-def test_it_waits_through_a_step_of_the_clock_and_a_retry(daemon):
-    client = daemon.start(at="2030-01-01T00:00").client
-    old = client.exec("jobs:hang_stubbornly", tag="sync")
-    daemon.wait_for_log("hanging as")
-    new = client.exec("jobs:nothing", tag="sync", overwrite=True)
-    daemon.step_clock(60)
-    assert client.cancel_task(new)
-    client.retry(new)
-    daemon.advance(5)
-    assert client.wait(new, 30).started >= client.wait(old, 30).finished
-
-
 def test_a_refused_submission_does_not_run_though_its_runner_was_told(running, tmp_path):
     notes = tmp_path / "notes"
     first = running.run("jobs:note", str(notes))

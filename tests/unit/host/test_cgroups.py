@@ -68,6 +68,17 @@ def test_a_restart_clears_its_own_leftovers_and_no_others(subtree, shell):
     assert set(cgroups_in(subtree)) - {f"run-{os.getpid()}-1"} == {"run-0-1"}
 
 
+def test_processes_that_were_set_free_survive_a_restart(subtree, shell):
+    tree = CgroupTree(subtree)
+    cgroup = tree.enclose(shell.pid)
+    shell.stdin.write(b"\n")
+    child = int(shell.stdout.readline())
+    tree.set_free(cgroup)
+    CgroupTree(subtree)
+    assert cgroups_in(subtree) == ["left"]
+    assert sorted(Cgroup(f"{subtree}/left").members()) == sorted([shell.pid, child])
+
+
 def test_a_name_that_is_taken_is_passed_over(subtree, shell):
     tree = CgroupTree(subtree)
     os.mkdir(f"{subtree}/run-{os.getpid()}-1")
