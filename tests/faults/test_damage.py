@@ -1,6 +1,7 @@
 """A real daemon whose task store is damaged, of a newer format, or open to others."""
 
 import base64
+import contextlib
 import random
 import stat
 
@@ -8,6 +9,7 @@ import pytest
 
 from tests.support.stores import assert_sound, query, rename_a_column, replace_bytes
 from tests.support.waiting import PATIENCE
+from warlockd import ResultUnavailable
 
 
 def test_each_kind_of_damage_is_moved_aside_and_tasks_run(daemon):
@@ -85,7 +87,9 @@ def test_a_finished_task_that_has_changed_on_disk_says_so(daemon, stored, flippe
     replace_bytes(daemon.runtime / "tasks.db", stored, flipped)
     found = daemon.start().client.get(task.id)
     assert "damaged" in found.error
-    assert found.result in (task.result, None) and found.output in (task.output, "")
+    assert found.output in (task.output, "")
+    with contextlib.suppress(ResultUnavailable):
+        assert (found.status, found.result) in (("complete", task.result), ("error", None))
     daemon.wait_for_log("ERROR.*damaged")
 
 

@@ -14,7 +14,7 @@ import pytest
 from tests.support.daemon import APP
 from tests.support.stores import rename_a_column
 from tests.support.waiting import PATIENCE, until
-from warlockd import Command, Unavailable, UnknownTask
+from warlockd import Command, ResultUnavailable, Unavailable, UnknownTask
 
 SETTINGS = {
     "schedule": [{"when": "@every 1s", "action": "jobs:nothing", "tag": "tick"}],
@@ -273,4 +273,6 @@ def test_a_stop_with_no_room_for_a_result_still_stores_that_the_task_completed(d
     task_id, _ = end_with_a_result_that_does_not_fit(daemon, disk)
     daemon.stop()
     task = daemon.start(program=disk.program).client.get(task_id)
-    assert (task.status, task.result) == ("complete", None) and "no room" in task.error
+    assert task.status == "complete"
+    with pytest.raises(ResultUnavailable, match="no room"):
+        _ = task.result

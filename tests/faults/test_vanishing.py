@@ -3,10 +3,13 @@
 import os
 import shutil
 import signal
+import socket
+from pathlib import Path
 
 import pytest
 
 from warlockd import Client, Unavailable
+from warlockd.protocol import use_address
 
 
 def test_a_deleted_runtime_folder_is_made_again_with_the_unfinished_tasks(running):
@@ -55,8 +58,59 @@ def test_nothing_is_acknowledged_while_a_deleted_store_cannot_be_replaced(runnin
     assert running.start().client.get(stored).status == "pending"
 
 
-def test_sighup_restores_a_deleted_socket(running):
-    os.unlink(running.socket)
-    running.process.send_signal(signal.SIGHUP)
+def _leave_a_dead_socket(path):
+    with socket.socket(socket.AF_UNIX) as dead:
+        use_address(dead.bind, f"{path}.new")
+    os.rename(f"{path}.new", path)
+
+
+def _put_a_file(path):
+    path.with_name("new").write_text("precious")
+    path.with_name("new").rename(path)
+
+
+def test_the_socket_comes_back_by_itself_whatever_becomes_of_it(daemon):
+    path = daemon.folder / "run" / "private" / "socket"
+    path.parent.mkdir(0o750, parents=True)
+    daemon.start(socket={"path": str(path)})
+    mishaps = [
+        Path.unlink,
+        lambda path: path.rename(daemon.folder / "moved"),
+        lambda path: path.parents[1].rename(daemon.folder / "elsewhere"),
+        lambda path: shutil.rmtree(path.parents[1]),
+        _leave_a_dead_socket,
+        _put_a_file,
+    ]
+    for count, mishap in enumerate(mishaps, 1):
+        mishap(path)
+        daemon.wait_for_log("Listening again", count)
+        with Client(path) as client:
+            assert client.request("ping")["pid"] == daemon.pid
+    assert path.parent.stat().st_mode & 0o777 == 0o750
+    assert [file.read_text() for file in path.parent.glob("socket.displaced-*")] == ["precious"]
+    assert daemon.stop() == 0 and not path.exists()
+
+
+def test_the_socket_is_not_taken_from_another_listener_until_that_has_gone(running):
+    with socket.socket(socket.AF_UNIX) as other:
+        use_address(other.bind, f"{running.socket}.new")
+        other.listen()
+        os.rename(f"{running.socket}.new", running.socket)
+        running.wait_for_log("ERROR.*something else is listening")
+        assert "Listening again" not in running.log
     running.wait_for_log("Listening again")
-    assert running.run("jobs:add", 1, 2, client=Client(running.socket)).result == 3
+    assert running.run("jobs:add", 1, 2).result == 3
+
+
+@pytest.mark.root
+def test_the_socket_is_not_made_in_a_folder_that_another_user_has_put_in_the_place_of_its_own(daemon):
+    folder = daemon.folder / "run"
+    daemon.start(socket={"path": str(folder / "socket")})
+    (foreign := daemon.folder / "foreign").mkdir()
+    os.chown(foreign, 4321, 4321)
+    daemon.process.send_signal(signal.SIGSTOP)
+    shutil.rmtree(folder)
+    foreign.rename(folder)
+    daemon.process.send_signal(signal.SIGCONT)
+    daemon.wait_for_log("ERROR.*belongs to another user")
+    assert not list(folder.iterdir())

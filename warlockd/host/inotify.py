@@ -1,6 +1,6 @@
 """Noticing that files may have changed, without being woken by what happens beside them."""
 
-import contextlib
+import errno
 import fcntl
 import os
 import signal
@@ -8,34 +8,56 @@ import stat
 import struct
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from typing import Any
 
-import pyinotify
-
+from warlockd.host.libc import checked, libc
 from warlockd.host.loop import Callback, Loop, Timer
 from warlockd.steps import Steps
 
 WRITER_TIMEOUT = 30
 """Seconds after its last write at which a file that is still open counts as finished."""
 
+# These are the IN_ constants of inotify(7).
+_MODIFY, ATTRIB, _CLOSE_WRITE = 0x2, 0x4, 0x8
+_MOVED_FROM, _MOVED_TO, _CREATE, _DELETE, _DELETE_SELF, _MOVE_SELF = 0x40, 0x80, 0x100, 0x200, 0x400, 0x800
+_OVERFLOW, _DONT_FOLLOW, _IS_FOLDER = 0x4000, 0x2000000, 0x40000000
+
 # A watch on a folder reports on every entry in it, so each mask asks for as few events as possible.
-_ITSELF = pyinotify.IN_DELETE_SELF | pyinotify.IN_MOVE_SELF | pyinotify.IN_DONT_FOLLOW
-_FILE = _ITSELF | pyinotify.IN_ATTRIB | pyinotify.IN_MODIFY | pyinotify.IN_CLOSE_WRITE
-_ARRIVALS = pyinotify.IN_CREATE | pyinotify.IN_MOVED_TO
-_ENTRIES = _ITSELF | _ARRIVALS | pyinotify.IN_DELETE | pyinotify.IN_MOVED_FROM | pyinotify.IN_CLOSE_WRITE
+ITSELF = _DELETE_SELF | _MOVE_SELF | _DONT_FOLLOW
+_FILE = ITSELF | ATTRIB | _MODIFY | _CLOSE_WRITE
+_ARRIVALS = _CREATE | _MOVED_TO
+_ENTRIES = ITSELF | _ARRIVALS | _DELETE | _MOVED_FROM | _CLOSE_WRITE
 _HEADER = struct.Struct("iIII")
 
 
-class _Notifier(pyinotify.Notifier):  # type: ignore[misc]
-    """Replaces pyinotify's reader, which loses a whole batch of events if one name is not UTF-8."""
+class Inotify:
+    """The kernel's interface, on the loop. An event has a watch, a mask, and perhaps the name of an entry."""
 
-    def read_events(self) -> None:
-        batch, start = os.read(self._fd, 2**16), 0
+    def __init__(self, loop: Loop, on_event: Callable[[int, int, str], object]) -> None:
+        self._loop = loop
+        self._on_event = on_event
+        self._fd = checked(libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
+        loop.watch(self._fd, self.read)
+
+    def add(self, path: str, mask: int) -> int:
+        """Returns the watch's number, which is the same for every name of one file."""
+        return checked(libc.inotify_add_watch(self._fd, os.fsencode(path), mask))
+
+    def remove(self, watch: int) -> None:
+        libc.inotify_rm_watch(self._fd, watch)  # It fails for a watch that went with its file.
+
+    def read(self) -> None:
+        try:
+            batch, start = os.read(self._fd, 2**16), 0
+        except BlockingIOError:
+            return
         while start < len(batch):
-            descriptor, mask, cookie, length = _HEADER.unpack_from(batch, start)
+            watch, mask, _, length = _HEADER.unpack_from(batch, start)
             start += _HEADER.size + length
-            name = os.fsdecode(batch[start - length : start])
-            self.append_event(pyinotify._RawEvent(descriptor, mask, cookie, name))
+            self._on_event(watch, mask, os.fsdecode(batch[start - length : start].rstrip(b"\0")))
+
+    def close(self) -> None:
+        self._loop.unwatch(self._fd)
+        os.close(self._fd)
 
 
 class FileWatcher:
@@ -43,26 +65,19 @@ class FileWatcher:
 
     def __init__(self, loop: Loop, on_change: Callback, matters: Callable[[str], bool]) -> None:
         """`matters` picks the names that count in a folder that is watched as a whole."""
-        self._loop = loop
         self._on_change = on_change
         self._matters = matters
-        self._manager = pyinotify.WatchManager()
-        self._notifier = _Notifier(self._manager, self._on_event)
+        self._inotify = Inotify(loop, self._on_event)
         self._paths: dict[int, str] = {}
         self._renewed: set[int] = set()
         """The watches that have been added, or added again, since `watch` last began."""
         self._names: dict[str, set[str | None]] = {}
         self._writing: set[str] = set()
         self._writer_timer = Timer(loop, self._forget_writers)
-        self._fd: int = self._manager.get_fd()
-        os.set_blocking(self._fd, False)
-        os.set_inheritable(self._fd, False)
-        pyinotify.log.disabled = True  # pyinotify would otherwise print to standard error.
-        loop.watch(self._fd, self._read)
 
     def being_written(self) -> list[str]:
         """The files that someone has lately written to, and not yet closed."""
-        self._read()
+        self._inotify.read()
         self._writing = {path for path in self._writing if not _is_surely_closed(path)}
         return sorted(self._writing)
 
@@ -76,11 +91,11 @@ class FileWatcher:
         names: dict[str, set[str | None]] = {}
         for folder, name in places:
             if closely or name is None or not os.path.isdir(os.path.join(folder, name)):
-                masks[folder] |= _ENTRIES | (pyinotify.IN_ATTRIB if closely else 0)
+                masks[folder] |= _ENTRIES | (ATTRIB if closely else 0)
                 names.setdefault(folder, set()).add(name)
             for each in [name] if name else self._list(folder):
                 path = os.path.join(folder, each)
-                masks[path] |= _ITSELF if os.path.isdir(path) and not os.path.islink(path) else _FILE
+                masks[path] |= ITSELF if os.path.isdir(path) and not os.path.islink(path) else _FILE
                 yield
         self._names, failures = names, []
         # Events arrive between the steps, so the old watches stay known until the new ones are in place.
@@ -90,15 +105,14 @@ class FileWatcher:
             yield
         for descriptor in before - self._renewed:
             self._paths.pop(descriptor)
-            self._manager.rm_watch(descriptor)
+            self._inotify.remove(descriptor)
             yield
         self._writing &= masks.keys() | self._paths.values()
         return failures
 
     def close(self) -> None:
         self._writer_timer.cancel()
-        self._loop.unwatch(self._fd)
-        self._notifier.stop()
+        self._inotify.close()
 
     def _list(self, folder: str) -> list[str]:
         try:
@@ -108,36 +122,31 @@ class FileWatcher:
 
     def _add(self, path: str, mask: int) -> str | None:
         try:
-            [descriptor] = self._manager.add_watch(path, mask, quiet=False).values()
-        except (pyinotify.WatchManagerError, UnicodeEncodeError) as error:
+            descriptor = self._inotify.add(path, mask)
+        except OSError as error:
             # A missing file is noticed through its folder, and a parent folder may well be unreadable.
-            return str(error) if os.access(path, os.R_OK) else None
+            return f"{path}: {_explain(error)}" if os.access(path, os.R_OK) else None
         self._paths[descriptor] = path
         self._renewed.add(descriptor)
         return None
 
-    def _read(self) -> None:
-        with contextlib.suppress(BlockingIOError):
-            self._notifier.read_events()
-        self._notifier.process_events()
-
-    def _on_event(self, event: Any) -> None:
-        if event.mask & pyinotify.IN_Q_OVERFLOW:
+    def _on_event(self, descriptor: int, mask: int, name: str) -> None:
+        if mask & _OVERFLOW:
             self._forget_writers()
             return
-        if (path := self._paths.get(event.wd)) is None:
+        if (path := self._paths.get(descriptor)) is None:
             return
-        if event.name:
+        if name:
             names = self._names.get(path, set())
-            if event.name not in names and not (None in names and self._matters(event.name)):
+            if name not in names and not (None in names and self._matters(name)):
                 return
-            path = os.path.join(path, event.name)
-            if event.mask & _ARRIVALS and not event.dir:
+            path = os.path.join(path, name)
+            if mask & _ARRIVALS and not mask & _IS_FOLDER:
                 self._add(path, _FILE)
-        if event.mask & pyinotify.IN_MODIFY or (event.mask & pyinotify.IN_CREATE and _was_opened(path)):
+        if mask & _MODIFY or (mask & _CREATE and _was_opened(path)):
             self._writing.add(path)
             self._writer_timer.set(WRITER_TIMEOUT)
-        elif event.mask & (pyinotify.IN_CLOSE_WRITE if not event.name else ~pyinotify.IN_ATTRIB):
+        elif mask & (_CLOSE_WRITE if not name else ~ATTRIB):
             self._writing.discard(path)
         if not self._writing:
             self._writer_timer.cancel()
@@ -146,6 +155,10 @@ class FileWatcher:
     def _forget_writers(self) -> None:
         self._writing.clear()
         self._on_change()
+
+
+def _explain(error: OSError) -> str:
+    return "fs.inotify.max_user_watches is used up" if error.errno == errno.ENOSPC else str(error.strerror)
 
 
 def _was_opened(path: str) -> bool:

@@ -8,9 +8,9 @@ import time
 _COMPANIONS = ("-journal", "-wal", "-shm")
 
 
-def aside_name(path: str) -> str:
+def aside_name(path: str, reason: str = "corrupt") -> str:
     """An earlier file of that name is never replaced: the timestamp is raised instead."""
-    names = (f"{path}.corrupt-{timestamp}" for timestamp in itertools.count(int(time.time())))
+    names = (f"{path}.{reason}-{timestamp}" for timestamp in itertools.count(int(time.time())))
     return next(name for name in names if not os.path.lexists(name))
 
 

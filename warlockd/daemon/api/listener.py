@@ -34,10 +34,18 @@ class Listener:
         self._file = os.lstat(path)
         self._watch()
 
+    @property
+    def is_in_place(self) -> bool:
+        """Whether its path still leads to it."""
+        try:
+            return os.path.samestat(self._file, os.lstat(self._path))
+        except OSError:
+            return False
+
     def unlink(self) -> None:
         """Removes the socket's file, unless another file has taken its place."""
-        with contextlib.suppress(OSError):
-            if os.path.samestat(self._file, os.lstat(self._path)):
+        if self.is_in_place:
+            with contextlib.suppress(OSError):
                 os.unlink(self._path)
 
     def close(self) -> None:

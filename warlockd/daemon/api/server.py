@@ -6,7 +6,6 @@ synced the store and calls `flush`. A `FairQueue` shares time between connection
 bounds their memory.
 """
 
-import os
 import socket
 import time
 from collections import OrderedDict, defaultdict
@@ -23,6 +22,7 @@ from warlockd.daemon.api.listener import Listener
 from warlockd.daemon.api.outbox import error_line
 from warlockd.daemon.api.quota import Quota
 from warlockd.daemon.api.requests import Request
+from warlockd.daemon.api.socket_file import SocketFile
 from warlockd.errors import InvalidTask, PermissionDenied, Unavailable, WarlockdError
 from warlockd.host import credentials
 from warlockd.host.log import Log
@@ -61,20 +61,11 @@ class Server:
         self._with_news: OrderedDict[Connection, None] = OrderedDict()
         """The connections that got an answer, or took a step towards one, in this turn."""
         self._quiet_until: dict[str, float] = {}
-        self._listener = self._listen()
+        self._socket_file = SocketFile(loop, log, path, self._listen)
 
     def restore_socket(self) -> None:
-        """Listens anew if someone has deleted the socket's file."""
-        if os.path.lexists(self._path):
-            return
-        try:
-            os.makedirs(os.path.dirname(self._path), 0o755, exist_ok=True)
-            old, self._listener = self._listener, self._listen()
-        except (OSError, WarlockdError) as error:
-            self._log.log(Level.ERROR, f"The socket has been deleted: {error}")
-        else:
-            old.close()
-            self._log.log(Level.NOTICE, f"Listening again on {self._path}, which had been deleted")
+        """Listens anew at once if the socket's file has gone. That also happens by itself."""
+        self._socket_file.restore()
 
     def flush(self) -> None:
         """Lets this turn's answers leave. Those that there is no time to write go in the next turns."""
@@ -91,8 +82,7 @@ class Server:
             connection.abort()
 
     def close(self) -> None:
-        self._listener.unlink()
-        self._listener.close()
+        self._socket_file.close()
         for connection in list(self._connections):
             connection.close()
 
