@@ -82,6 +82,8 @@ class TaskDetail(Task):
 
     params: object
     kwargs: object
+    params_types: NotRequired[object]
+    kwargs_types: NotRequired[object]
 
 
 class Run(Outcome):
@@ -105,6 +107,15 @@ class RecentResult(TypedDict):
     seconds: float
 
 
+class Missed(TypedDict):
+    """Occurrences that fell while no daemon was running, and were not caught up."""
+
+    number: int
+    first: float
+    last: float
+    has_run_since: bool
+
+
 class Schedule(TypedDict):
     """A schedule in a listing."""
 
@@ -121,6 +132,9 @@ class Schedule(TypedDict):
     active: list[str]
     last_success: float | None
     recent: list[RecentResult]
+    missed: NotRequired[Missed | None]
+    missed_total: NotRequired[int]
+    done_for_boot: NotRequired[bool]
 
 
 class Decision(TypedDict):
@@ -175,6 +189,7 @@ class Slots(TypedDict):
 
     tasks: Usage
     schedules: Usage
+    handlers: NotRequired[Usage]
     queues: dict[str, Usage]
 
 
@@ -202,6 +217,8 @@ class ScheduleCounts(TypedDict):
     total: int
     paused: int
     failing: int
+    missed: NotRequired[int]
+    overdue: NotRequired[int]
 
 
 class Histogram(TypedDict):
@@ -228,12 +245,14 @@ class DaemonStatus(TypedDict):
     problems: list[str]
     refused: list[dict[str, str | None]]
     troubles: list[str]
+    store_troubles: NotRequired[int]
     slots: Slots
     tasks: dict[str, int]
     backlog: Backlog
     next_task: NextTask | None
     schedules: ScheduleCounts
     failing: list[Schedule]
+    missed: NotRequired[list[Schedule]]
     upcoming: list[Schedule]
     runs: dict[str, int]
     start_delay: Histogram

@@ -13,6 +13,7 @@ import pytest
 from tests.support.stores import Store, assert_sound, listed, query, replace_bytes, version_1_store
 from warlockd.errors import Unavailable
 from warlockd.model import Status
+from warlockd.store.owners import present_owner
 from warlockd.store.records import ScheduleState
 from warlockd.store.sqlite import migrations, salvage
 from warlockd.store.sqlite.store import SqliteStore
@@ -48,7 +49,7 @@ def add_a_column(connection):
 
 
 def assert_has_the_pending_work(store):
-    [waiting] = store.unfinished_with_tag("invoice", 1000)
+    [waiting] = store.unfinished_with_tag("invoice", present_owner(1000))
     assert (waiting.queue, waiting.priority, waiting.start_at) == ("mail", 3, 10.0)
     assert bytes(store.payload(waiting).params) == b"[1234]"
     assert store.unfinished_in_series("interval:1")[0].period == 60

@@ -68,7 +68,7 @@ def write_a_store(daemon, released):
     ids["flaky"] = client.run_now("flaky")
     for name in ("retry", "flaky"):
         until(lambda: (task := client.get(ids[name])).attempts and task.status == "pending")  # noqa: B023
-    ids["running"] = client.exec("jobs:hang", queue="one")
+    ids["running"] = client.request("submit", action="jobs:hang", queue="one", app="main")["ids"][0]
     daemon.wait_for_log("hanging as")
     ids["queued"] = client.run_now("queued")
     before = call(daemon, "survey", released)

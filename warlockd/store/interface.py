@@ -1,7 +1,7 @@
 """What the engine asks of a task store. `tests/unit/store/test_contract.py` holds each store to it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from warlockd.steps import Steps
@@ -15,6 +15,9 @@ OUTPUT_DROPPED = "[... the output was dropped to make room ...]\n"
 
 Cursor = tuple[float, int, int]
 """Where a listing has got to. Only the store that made it knows what it means."""
+
+Place = tuple[float, int]
+"""Where a finished task stands in the order of their ends."""
 
 
 class Space(NamedTuple):
@@ -189,8 +192,8 @@ class TaskStore(ABC):
         """For each user, the bytes of all runs and of the finished tasks."""
 
     @abstractmethod
-    def oldest_end(self) -> float | None:
-        """When the oldest finished task ended."""
+    def oldest_end(self, after: Place | None = None) -> float | None:
+        """When the oldest finished task past that place ended."""
 
     @abstractmethod
     def drop_earlier_runs(self, owner: int, size: float) -> bool:
@@ -203,6 +206,15 @@ class TaskStore(ABC):
     @abstractmethod
     def drop_finished(self, owner: int | None, until: float, size: float) -> bool:
         """Deletes tasks that ended by that time."""
+
+    @abstractmethod
+    def drop_expired(
+        self, until: float, after: Place | None, is_kept: Callable[[Task], bool]
+    ) -> Place | None:
+        """Deletes tasks past `after` that ended by that time, unless they are kept.
+
+        Returns the place of the last that was kept, or else `after`. The next piece goes on from there.
+        """
 
     @abstractmethod
     def tidy(self) -> bool:

@@ -2,16 +2,21 @@
 
 import json
 
+import msgspec
 from xxhash import xxh3_128_hexdigest
 
 from warlockd.daemon.api.requests import NULL, Inheritance
 from warlockd.model import check_environment, format_size
+from warlockd.protocol import nests_deeper
 from warlockd.store.records import Inherited
 
 MAX_ENVIRONMENT = 4 * 2**20
 """Twice what Linux lets a program start with by default, which leaves room for JSON's escapes."""
 
 _MAX_REMEMBERED = 10_000
+_MAX_COMMAS = 200_000
+"""This bounds the time that parsing takes."""
+_QUOTE = ord('"')
 
 
 class Inheritances:
@@ -25,6 +30,9 @@ class Inheritances:
         if sent.environment == NULL:
             return Inherited(None, sent.umask, sent.no_new_privs), None
         environment = bytes(sent.environment)
+        if environment[0] == _QUOTE:
+            # The request's parser refuses lone surrogates, so an object that has some comes inside a string.
+            environment = msgspec.json.decode(environment, type=str).encode()
         # Collisions of this hash can be made, so the owner stands beside it and not inside.
         digest = f"{owner}:{xxh3_128_hexdigest(environment)}"
         if digest not in self._checked:
@@ -37,13 +45,16 @@ class Inheritances:
 
 def _check(environment: bytes) -> None:
     """No message shows a value, since that may be a secret."""
-    if len(environment) > MAX_ENVIRONMENT:
+    if len(environment) > MAX_ENVIRONMENT or environment.count(b",") > _MAX_COMMAS:
         raise ValueError(
-            f"the caller's environment is over {format_size(MAX_ENVIRONMENT)}: "
+            f"the caller's environment is too large (the limit is {format_size(MAX_ENVIRONMENT)}): "
             "unset some variables, or use Client(inherit_env=False)"
         )
-    # Unlike msgspec, this parser takes the lone surrogates that stand for bytes which are not UTF-8.
-    variables = json.loads(environment, parse_int=float)
+    try:
+        # Unlike msgspec, this parser takes the lone surrogates that stand for bytes which are not UTF-8.
+        variables = None if nests_deeper(environment, 1) else json.loads(environment.decode())
+    except ValueError:
+        variables = None
     if not isinstance(variables, dict) or not all(isinstance(value, str) for value in variables.values()):
         raise ValueError("inherited.environment must be a mapping from text to text, or null")
     check_environment(variables)

@@ -95,10 +95,10 @@ class Server:
     def _admit(self, client: socket.socket) -> None:
         try:
             caller = self._access.admit(credentials.identify(client))
-            quota = self._quotas[caller.uid]
+            quota = self._quotas[caller.owner]
             if quota.connections >= MAX_CONNECTIONS:
                 raise Unavailable(
-                    f"the user {self._access.name_of(caller.uid)} is at the limit of "
+                    f"the user {self._access.name_of(caller.owner)} is at the limit of "
                     f"{MAX_CONNECTIONS:,} connections: share one Client between threads"
                 )
         except (PermissionDenied, Unavailable) as error:

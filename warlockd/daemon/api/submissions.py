@@ -19,7 +19,6 @@ from warlockd.daemon.api.sources import Sources
 from warlockd.daemon.events import Events
 from warlockd.engine.engine import Engine
 from warlockd.engine.intake import Prepare
-from warlockd.engine.projects import project_of
 from warlockd.errors import InvalidTask, PermissionDenied, WarlockdError
 from warlockd.host.clock import Clock
 from warlockd.model import MAIN_APP, check_environment, check_queue_name, parse_action, parse_rlimit
@@ -178,9 +177,7 @@ class SubmitApi:
         )
         environment = None
         if app:
-            task.owner, task.app, task.project = self._access.owner_of(app.user), app.name, project_of(app)
-            if app is not main:
-                task.main_project = project_of(main)
+            task.owner, task.app, task.project = self._access.owner_of(app.user), app.name, app.project
         else:
             payload.context = _check_context(request.context, action, main)
             if request.inherited:

@@ -161,7 +161,7 @@ class Database:
         if self._damage or self._is_in_doubt:
             self.write(Tables.touch)
 
-    def note_deletion(self) -> None:
+    def _note_deletion(self) -> None:
         self.owes_erasure = True
 
     def erase(self) -> None:
@@ -255,7 +255,7 @@ class Database:
 
     def _current_tables(self, with_buffer: bool = True) -> Tables:
         if not (tables := self._tables):
-            tables = self._tables = Tables(self._connection(), self._moves, self.note_deletion)
+            tables = self._tables = Tables(self._connection(), self._moves, self._note_deletion)
             # With no spilling, an open transaction needs no disk, and so can hold what a full disk refuses.
             tables.execute(f"PRAGMA cache_spill = {'OFF' if self.error else 'ON'}")
         while with_buffer and self._replayed < len(self._buffer.changes):

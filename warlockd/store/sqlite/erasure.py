@@ -32,6 +32,7 @@ class Eraser:
         self.is_sparing = False
 
     def before_deleting(self, size: int) -> None:
+        self._tables.note_deletion()
         self._room -= 2 * size  # A page may be freed for little more than half of its size.
         if self._room < 0 and not self.is_sparing:
             self.is_sparing = True

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from operator import attrgetter
-from typing import Concatenate, ParamSpec
+from typing import Concatenate, ParamSpec, TypeVar
 
 import msgspec
 
@@ -15,7 +15,7 @@ from warlockd.errors import Unavailable
 from warlockd.model import Level
 from warlockd.steps import Steps
 from warlockd.store.changes import Batch, Change, Insert
-from warlockd.store.interface import Cursor, Space, TaskStore
+from warlockd.store.interface import Cursor, Place, Space, TaskStore
 from warlockd.store.records import (
     ROW_OVERHEAD,
     Lane,
@@ -34,6 +34,7 @@ from warlockd.store.sqlite.tables import Row, Tables
 from warlockd.store.sqlite.write_buffer import weight_of_change
 
 P = ParamSpec("P")
+T = TypeVar("T")
 
 _UNFINISHED = "status IN ('pending', 'running')"
 _PUBLISHED = "NOT EXISTS (SELECT 1 FROM staged WHERE seq BETWEEN first AND last)"
@@ -218,8 +219,8 @@ class SqliteStore(TaskStore):
     def history_sizes(self) -> dict[int, int]:
         return self.database.read_committed(trimming.history_sizes)
 
-    def oldest_end(self) -> float | None:
-        return self.database.read_committed(trimming.oldest_end)
+    def oldest_end(self, after: Place | None = None) -> float | None:
+        return self.database.read_committed(partial(trimming.oldest_end, after=after))
 
     def drop_earlier_runs(self, owner: int, size: float) -> bool:
         return self._delete(trimming.drop_earlier_runs, owner, size)
@@ -229,6 +230,11 @@ class SqliteStore(TaskStore):
 
     def drop_finished(self, owner: int | None, until: float, size: float) -> bool:
         return self._delete(trimming.drop_finished, owner, until, size)
+
+    def drop_expired(
+        self, until: float, after: Place | None, is_kept: Callable[[Task], bool]
+    ) -> Place | None:
+        return self._delete(trimming.drop_expired, until, after, is_kept)
 
     def tidy(self) -> bool:
         if self.database.file and self.database.file.finish_checkpoint():
@@ -241,17 +247,15 @@ class SqliteStore(TaskStore):
                 self.database.erase()
 
     def _delete(
-        self, drop: Callable[Concatenate[Tables, Eraser, P], bool], *args: P.args, **kwargs: P.kwargs
-    ) -> bool:
-        def write(tables: Tables) -> bool:
+        self, drop: Callable[Concatenate[Tables, Eraser, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        def write(tables: Tables) -> T:
             with erasing(tables, room) as eraser:
                 return drop(tables, eraser, *args, **kwargs)
 
         space = self.database.space()
         room = 0 if self.error else space.free - space.internal
-        if has_dropped := self.database.free_room(write):
-            self.database.note_deletion()
-        return has_dropped
+        return self.database.free_room(write)
 
     def _spare_reserve(self, size: int) -> None:
         """Refuses new tasks that would take the reserve. A large one is on the disk twice for a while."""
@@ -287,7 +291,7 @@ class SqliteStore(TaskStore):
                     break
             if chores.is_due(tables, chores.RELEASE_PAGES) and not tables.execute(_FREE_PAGES).fetchone()[0]:
                 chores.remove(tables, chores.RELEASE_PAGES)
-                self.database.note_deletion()
+                tables.note_deletion()
             return True
 
         def wanted(tables: Tables) -> int:

@@ -57,9 +57,9 @@ class Tables:
     """A connection, with what is cached from it. After a rollback it is replaced by a new one."""
 
     def __init__(
-        self, connection: sqlite3.Connection, moves: Moves, on_deletion: Callable[[], object]
+        self, connection: sqlite3.Connection, moves: Moves, note_deletion: Callable[[], object]
     ) -> None:
-        self._on_deletion = on_deletion
+        self.note_deletion = note_deletion
         self.connection = connection
         self.execute = connection.execute
         self.moves = moves
@@ -187,7 +187,7 @@ class Tables:
         if payload and not (run and task.runs):
             self._replace_payload(seq, task, payload, environment)
         if run and runs.save(self.connection, seq, task, run):
-            self._on_deletion()
+            self.note_deletion()
         if task.status is Status.RUNNING:
             self.expect_change(seq, task.changed, task)
 
@@ -202,7 +202,7 @@ class Tables:
         if payload.inherited and payload.inherited.environment:
             self._give_environment(seq, payload.inherited.environment, environment)
         self.environments.settle([former])
-        self._on_deletion()
+        self.note_deletion()
 
     def _give_environment(self, seq: int, digest: str, data: bytes | None) -> None:
         if number := self.environments.store(digest, data):

@@ -1,7 +1,8 @@
 """The format of `tasks.db`, as the steps that lead to it.
 
 A new file takes every step, and an old one the steps that it lacks. A released step never changes, so it
-imports nothing from the rest of the store. To change the format, add a module and list it in `STEPS`.
+uses none of the code that reads or writes the latest format. To change the format, add a module and list it
+in `STEPS`.
 """
 
 import contextlib

@@ -4,11 +4,15 @@ A task's or a run's `record` is the truth about it. The other columns are copies
 """
 
 import contextlib
+import functools
 import sqlite3
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
 import xxhash
+
+from warlockd.store.owners import present_owner
 
 _ADD = """
     INSERT INTO totals VALUES (new.owner, new.status, new.app, 1, new.size, new.changed)
@@ -101,10 +105,11 @@ def migrate(connection: sqlite3.Connection) -> None:
     connection.text_factory = lambda text: text.decode(errors="replace")
     rows = connection.execute("SELECT * FROM old_tasks")
     names = [column[0] for column in rows.description]
+    owner_of = functools.cache(present_owner)
     for old in (dict(zip(names, row, strict=True)) for row in rows):
         # A value of the wrong type is damage from before. It must not keep the other tasks from moving.
         with contextlib.suppress(TypeError, AttributeError):
-            _move_task(connection, old)
+            _move_task(connection, old, owner_of)
             _move_runs(connection, old)
     connection.text_factory = str
     # Only the daemon's config can say which projects these tasks belong to.
@@ -115,7 +120,7 @@ def migrate(connection: sqlite3.Connection) -> None:
         connection.execute(statement)
 
 
-def _move_task(connection: sqlite3.Connection, old: dict[str, Any]) -> None:
+def _move_task(connection: sqlite3.Connection, old: dict[str, Any], owner_of: Callable[[int], int]) -> None:
     seq, checksum, body, _ = old.pop("seq"), old.pop("checksum"), old.pop("work"), old.pop("size")
     pool, is_pending = _POOLS.get(old["kind"], 0), old["status"] == "pending"
     is_whole = (
@@ -123,6 +128,7 @@ def _move_task(connection: sqlite3.Connection, old: dict[str, Any]) -> None:
     )
     if is_whole and old["period"] and len(body) > _LARGE_INTERVAL:
         old["series"] = _fingerprint(old, body) or old["series"]
+    old["owner"] = owner_of(old["owner"])  # Version 1 had the uid alone.
     if is_pending and old["start_at"] is None:  # A schedule's retry or `run-now`, which only memory timed.
         old["start_at"], old["relative"] = old["changed"], True
     occurrence = old["due"] if old["kind"] in ("occurrence", "catchup") else None
