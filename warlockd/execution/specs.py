@@ -3,17 +3,32 @@
 `Setup` and `Job` are sent as JSON. `warlockd.runner.inputs` describes the same fields for their readers.
 """
 
+import json
 import os
 from typing import Any, NamedTuple
 
 from msgspec import Raw, Struct
 
 from warlockd.host.credentials import Account
-from warlockd.host.notify import SYSTEMD_VARIABLES
+from warlockd.protocol import NOT_INHERITED
 
 _CLEAN_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 Variables = tuple[tuple[str, str], ...]
+AppUser = tuple[int, tuple[int, ...], str]
+"""The uid, groups and name of an app's user, whose code must not run as anyone else."""
+
+
+def clean_environment(account: Account, language: str) -> dict[str, str]:
+    name = account.name
+    return {"PATH": _CLEAN_PATH, "HOME": account.home, "USER": name, "LOGNAME": name, "LANG": language}
+
+
+def default_environment(account: Account, starts_clean: bool) -> dict[str, str]:
+    """What a run starts from if it takes no environment from its caller."""
+    if starts_clean:
+        return clean_environment(account, os.environ.get("LANG", "C.UTF-8"))
+    return {name: value for name, value in os.environ.items() if name not in NOT_INHERITED}
 
 
 class ProcessSpec(NamedTuple):
@@ -32,23 +47,20 @@ class ProcessSpec(NamedTuple):
     nice: int
     by_value: bool
     """Whether the tasks are pickled functions, for which the fork server imports cloudpickle."""
+    base: bytes | None = None
+    """The variables under `overrides`, as JSON. None leaves them to `starts_clean`."""
+    umask: int | None = None
+    """None keeps the daemon's."""
+    no_new_privs: bool = False
+    app_user: AppUser | None = None
+    """Set only if `account` is someone else."""
 
     def __str__(self) -> str:
         return f"app {self.app}" if self.app else f"{self.account.name}'s tasks in {self.directory}"
 
     def environment(self) -> dict[str, str]:
-        if self.starts_clean:
-            name, language = self.account.name, os.environ.get("LANG", "C.UTF-8")
-            base = {
-                "PATH": _CLEAN_PATH,
-                "HOME": self.account.home,
-                "USER": name,
-                "LOGNAME": name,
-                "LANG": language,
-            }
-        else:
-            hidden = SYSTEMD_VARIABLES | {"WARLOCKD_APP"}
-            base = {name: value for name, value in os.environ.items() if name not in hidden}
+        base: dict[str, str]
+        base = json.loads(self.base) if self.base else default_environment(self.account, self.starts_clean)
         return base | dict(self.overrides)
 
 
@@ -64,6 +76,7 @@ class Setup(Struct):
     supplied: dict[str, str]
     """The folder of each package that the daemon supplies to an app that lacks it."""
     max_message: int
+    app_user: AppUser | None
 
 
 class CommandSetup(Struct, gc=False):
@@ -76,8 +89,8 @@ class CommandSetup(Struct, gc=False):
     env_file: str | None
     python: str
     """If this interpreter is a virtualenv's, that virtualenv's programs come first on PATH."""
-    app_user: tuple[int, tuple[int, ...], str] | None = None
-    """The uid, groups and name of the app's user, if the command runs as someone else."""
+    app_user: AppUser | None = None
+    """Set only if the command runs as someone else."""
     empty_directory: str = ""
     """Where it runs if `app_user` can change `directory`."""
 

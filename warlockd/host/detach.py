@@ -5,9 +5,8 @@ import os
 import signal
 from collections.abc import Callable
 
-import daemon
-
 from warlockd.errors import WarlockdError
+from warlockd.host.processes import close_fds, open_fds
 
 Announce = Callable[[], None]
 
@@ -38,18 +37,20 @@ def run_detached(serve: Callable[[Announce], None]) -> None:
 
     status = 1
     try:
-        umask = os.umask(0o022)
-        daemon.DaemonContext(
-            working_directory=os.getcwd(),
-            umask=umask,
-            files_preserve=[writer],
-            detach_process=True,
-            prevent_core=False,
-            signal_map={},
-        ).open()
+        _detach(keep=writer)
         serve(announce)
         status = 0
     except Exception as error:
         os.write(writer, os.fsencode(str(error)))
     finally:
         os._exit(status)
+
+
+def _detach(keep: int) -> None:
+    os.setsid()
+    if os.fork():  # Only the leader of a session can come to have a terminal again.
+        os._exit(0)
+    null = os.open(os.devnull, os.O_RDWR)
+    for stream in (0, 1, 2):
+        os.dup2(null, stream)
+    close_fds(open_fds() - {0, 1, 2, keep})

@@ -5,19 +5,6 @@ import time
 
 import sdnotify
 
-SYSTEMD_VARIABLES = frozenset(
-    {
-        *("NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID", "JOURNAL_STREAM", "LOG_NAMESPACE"),
-        *("INVOCATION_ID", "DEBUG_INVOCATION", "SYSTEMD_EXEC_PID", "PIDFILE", "FDSTORE"),
-        *("MAINPID", "MAINPIDFDID", "MANAGERPID", "MANAGERPIDFDID"),
-        *("LISTEN_FDS", "LISTEN_PID", "LISTEN_PIDFDID", "LISTEN_FDNAMES"),
-        *("RUNTIME_DIRECTORY", "STATE_DIRECTORY", "CACHE_DIRECTORY", "LOGS_DIRECTORY"),
-        *("CONFIGURATION_DIRECTORY", "CREDENTIALS_DIRECTORY"),
-        *("MEMORY_PRESSURE_WATCH", "MEMORY_PRESSURE_WRITE"),
-    }
-)
-"""The variables that systemd sets for the daemon. A run must not inherit them."""
-
 _MAX_STATUS = 900  # systemd ignores a datagram of over 4096 bytes, and a character can take four.
 
 

@@ -54,6 +54,12 @@ def enter(setup: "Setup", own_modules: set[str]) -> None:
     """Makes this process look as a script of the app's would at its first line."""
     _change_directory(setup["directory"])
     os.environ.update(_path_for(sys.executable, os.environ))
+    if setup["app_user"]:
+        from .trust import AppUser
+
+        app_user = AppUser(*setup["app_user"])
+        _replace_variables(app_user.without_own_code(dict(os.environ)))
+        app_user.guard_imports()
     if setup["path"]:
         asked_for = filter(None, setup["overrides"].get("PYTHONPATH", "").split(":"))
         sys.path[:] = [*asked_for, *setup["path"]]
@@ -92,10 +98,14 @@ def prepare_command(job: "Mapping[str, Any]") -> None:
     variables |= _path_for(setup["python"], variables)
     if app_user:
         variables = app_user.without_own_code(variables)
-    os.environ.clear()
-    os.environ.update(variables)
+    _replace_variables(variables)
     if app_user and "command" in job["action"]:
         app_user.check_command(job["action"]["command"], variables)
+
+
+def _replace_variables(variables: dict[str, str]) -> None:
+    os.environ.clear()
+    os.environ.update(variables)
 
 
 def _change_directory(directory: str) -> None:

@@ -18,7 +18,7 @@ from tests.support.waiting import PATIENCE
 SYSTEM_PYTHON = "/usr/bin/python3"
 USERS = {"root": 0, "warlockd": 900, "alice": 2001, "bob": 2002, "carol": 2003, "dave": 2004, "shop": 2005}
 STAFF = 50
-_LIBRARIES = "warlockd click cloudpickle croniter daemon dateutil lockfile msgspec pyinotify sdnotify xxhash"
+_LIBRARIES = "warlockd click cloudpickle croniter dateutil msgspec pyinotify sdnotify xxhash"
 _MOUNTS = 'for place in etc run var/lib; do mount --bind "$0/$place" "/$place" || exit; done; exec "$@"'
 
 
