@@ -155,6 +155,15 @@ def find_weakness(path: str, trusted: Writers = Writers()) -> str | None:  # noq
     return None
 
 
+def find_foreign_folder(folder: str, config_file: str | None) -> str | None:
+    """What would let someone who cannot change the config put a module in `folder`."""
+    trusted = trusted_writers(config_file)
+    if os.stat(folder).st_mode & stat.S_IWOTH and not trusted.is_everyone:
+        return f"others can write to {folder}"  # A sticky bit does not keep them from adding a file.
+    weakness = find_weakness(folder, trusted)
+    return weakness and weakness.partition(": run ")[0]
+
+
 def _steps(path: str) -> Iterator[tuple[str, os.stat_result, int]]:
     """Each file that decides what `path` holds, with the mode bits that let others than its owner do so."""
     for step in ["/", *(os.path.join(folder, name) for folder, name in trace(path))]:

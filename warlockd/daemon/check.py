@@ -3,13 +3,16 @@
 import os
 import sys
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from warlockd.config.resolve import find_obstacles
 from warlockd.config.resolved import App, Config, Problem
 from warlockd.daemon.access import Access
-from warlockd.daemon.run_specs import build_run_spec
+from warlockd.daemon.run_specs import build_run_spec, other_user_of
+from warlockd.daemon.unnamed_code import find_unnamed_code
 from warlockd.engine.users import ROOT
 from warlockd.errors import PermissionDenied
 from warlockd.execution.executor import Executor
@@ -19,12 +22,20 @@ from warlockd.host.clock import Clock
 from warlockd.host.log import Log
 from warlockd.host.loop import Loop
 from warlockd.model import Action, Command, Level, Status
+from warlockd.runner.trust import AppUser
 from warlockd.store.records import Kind, Payload, Task, encode_action
 
 _TIMEOUT = 60
+_ANY_COMMAND = Command("true")
 
-Identity = tuple[str | None, tuple[tuple[str, str], ...]]
-"""The user and the extra variables with which an action runs."""
+
+class Identity(NamedTuple):
+    """What the actions that one run can look for have in common."""
+
+    user: str | None
+    env: tuple[tuple[str, str], ...] = ()
+    command: Command | None = None
+    """A command to prepare for, as its own run would. None is for functions."""
 
 
 class _ErrorLog(Log):
@@ -61,7 +72,7 @@ class Checker:
 
     def __init__(self, config: Config) -> None:
         self.problems: list[Problem] = []
-        self.unchecked: list[Problem] = []
+        self.warnings: list[Problem] = []
         self._config = config
         self._loop = Loop(Clock(), _raise)
         self._log = _ErrorLog(self._loop)
@@ -71,10 +82,15 @@ class Checker:
     def check(self) -> None:
         if not self._config.system or os.geteuid() == ROOT:
             self.problems += find_obstacles(self._config)
+        unsafe = {problem.app: problem for problem in find_unnamed_code(self._config)}
+        self.problems += unsafe.values()
         for app in self._config.apps.values():
+            if app.name in unsafe:
+                continue
             for identity, actions in _group_actions(app).items():
                 self._check_app(app, identity, actions)
         self.problems = list(dict.fromkeys(self.problems))
+        self.warnings = list(dict.fromkeys(self.warnings))
         self._executor.retire_all()
         self._executor.reconcile()
         while self._executor.has_processes:
@@ -87,27 +103,49 @@ class Checker:
         try:
             outcome = self._probe(app, identity, list(actions))
         except PermissionDenied as error:
-            findings = self.problems if os.geteuid() == ROOT else self.unchecked
+            findings = self.problems if os.geteuid() == ROOT else self.warnings
             findings.append(problem(f"actions not checked: {error}"))
             return
         self.problems += map(problem, self._log.errors)
         self._log.errors.clear()
         if outcome.status is not Status.COMPLETE or not outcome.result:
             cause = (outcome.error or "it exited early").split("\n")[-1]
-            self.problems.append(problem(f"app: no run would get as far as its action: {cause}"))
+            if identity.user == app.user:
+                self.problems.append(problem(f"app: no run would get as far as its action: {cause}"))
+            else:
+                self.problems += [problem(f"{use}: {cause}") for uses in actions.values() for use in uses]
             return
+        if identity.command and identity.user != app.user:
+            self.warnings += map(problem, self._find_withheld(app, identity.user))
         errors = msgspec.json.decode(outcome.result, type=list[str | None])
         for (action, uses), reason in zip(actions.items(), errors, strict=True):
-            self.problems += [problem(f'{use}: "{action}" cannot be run: {reason}') for use in uses if reason]
+            if reason and not _is_shell_line(action):  # Only a shell can tell which programs a line needs.
+                self.problems += [problem(f'{use}: "{action}" cannot be run: {reason}') for use in uses]
+
+    def _find_withheld(self, app: App, user: str | None) -> Iterator[str]:
+        """The app's settings that its commands do without when they run as `user`."""
+        account = self._access.account_to_run(self._access.owner_of(user), None)
+        if other := other_user_of(app, account, self._access):
+            for setting, path, effect in (
+                ("path", app.path, "start in an empty directory"),
+                ("env_file", app.env_file, "do not get its variables"),
+            ):
+                if path and AppUser(*other).can_change(path):
+                    yield f"app.{setting}: {app.user} can change it, so {user}'s commands {effect}"
 
     def _probe(self, app: App, identity: Identity, actions: list[Action]) -> Outcome:
-        user, env = identity
-        task = Task("0" * 20, Kind.MANUAL, self._access.uid_of(user), app.name, "check", 0, 0, 0, attempts=1)
+        user, env, command = identity
+        task = Task(
+            "0" * 20, Kind.MANUAL, self._access.owner_of(user), app.name, "check", 0, 0, 0, attempts=1
+        )
         params = msgspec.Raw(msgspec.json.encode([encode_action(action) for action in actions]))
-        payload = Payload({"find_only": True}, params, env=dict(env), timeout=_TIMEOUT)
+        action = {"find_only": True, **(encode_action(command) if command else {})}
+        payload = Payload(action, params, env=dict(env), timeout=_TIMEOUT)
         spec = build_run_spec(task, payload, self._config, self._access)._replace(
             timeout_setting="it hangs in an import"
         )
+        if spec.job.command_setup:  # Only the daemon makes the empty directory, and nothing is run here.
+            spec.job.command_setup = replace(spec.job.command_setup, empty_directory="/")
         probe = _Probe(Output(self._loop, self._log, "check", {}))
         self._executor.start(spec, probe)
         while not probe.outcome:
@@ -120,13 +158,17 @@ def _group_actions(app: App) -> dict[Identity, dict[Action, list[str]]]:
     """Groups the actions by identity, with where each is configured. A group needs one start of the app."""
     groups: dict[Identity, dict[Action, list[str]]] = {}
     if _is_described(app):
-        groups[app.user, ()] = {}  # The app must be able to start, even if it has no action.
-    for (user, env), action, where in _uses(app):
-        if isinstance(action, Command) and isinstance(action.command, str):
-            groups.setdefault((user, ()), {})  # Only a shell can tell which programs a line needs.
-        else:
-            groups.setdefault((user, env), {}).setdefault(action, []).append(where)
+        groups[Identity(app.user)] = {}  # The app must be able to start, even if it has no action.
+    for identity, action, where in _uses(app):
+        if isinstance(action, Command):
+            # Another user's command may be refused for what it names, so each has a run of its own.
+            identity = identity._replace(command=_ANY_COMMAND if identity.user == app.user else action)
+        groups.setdefault(identity, {}).setdefault(action, []).append(where)
     return groups
+
+
+def _is_shell_line(action: Action) -> bool:
+    return isinstance(action, Command) and isinstance(action.command, str)
 
 
 def _is_described(app: App) -> bool:
@@ -137,9 +179,9 @@ def _is_described(app: App) -> bool:
 
 def _uses(app: App) -> Iterator[tuple[Identity, Action, str]]:
     if app.error_handler:
-        yield (app.user, ()), app.error_handler, "task.error_handler"
+        yield Identity(app.user), app.error_handler, "task.error_handler"
     for entry, origin in zip(app.schedules, app.origins, strict=True):
-        yield (entry.user or app.user, tuple(entry.env.items())), entry.action, origin
+        yield Identity(entry.user or app.user, tuple(entry.env.items())), entry.action, origin
 
 
 def _raise(error: Exception) -> None:

@@ -19,6 +19,7 @@ from msgspec import Raw
 from warlockd.config.resolved import App, Config
 from warlockd.errors import InvalidTask
 from warlockd.execution.specs import (
+    HIDDEN,
     AppUser,
     CommandSetup,
     ProcessSpec,
@@ -27,7 +28,6 @@ from warlockd.execution.specs import (
     default_environment,
 )
 from warlockd.host.credentials import Account
-from warlockd.protocol import NOT_INHERITED
 from warlockd.store.records import Context, Inherited, encode_action
 
 ReadEnvironment = Callable[[str], bytes | None]
@@ -115,7 +115,7 @@ def _callers_variables(
     if inherited.environment is None:
         variables = clean_environment(account, "C.UTF-8")
     elif stored := read_environment(inherited.environment):
-        variables = {name: value for name, value in json.loads(stored).items() if name not in NOT_INHERITED}
+        variables = {name: value for name, value in json.loads(stored).items() if name not in HIDDEN}
     else:
         raise InvalidTask("its environment in the task store is damaged")
     # The standard encoder, unlike msgspec's, keeps the escapes that stand for bytes which are not UTF-8.

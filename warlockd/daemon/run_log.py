@@ -1,7 +1,9 @@
 """What the log says of a task. Arguments, results and environment values stay out of it."""
 
+import re
+
 from warlockd.host.log import Log, fields_for
-from warlockd.model import Level, Status, format_duration, format_size, printable
+from warlockd.model import Command, Level, Status, format_duration, format_size, printable, public_name
 from warlockd.store.records import Kind, Payload, Run, Task
 
 _ENDINGS = {
@@ -11,6 +13,7 @@ _ENDINGS = {
     Status.CANCELLED: (Level.NOTICE, "cancelled"),
     Status.INTERRUPTED: (Level.WARN, "interrupted"),
 }
+_FUNCTION = re.compile(r"[\w.]+:[\w.]+")
 _NOUNS = {Kind.TASK: "Task", Kind.INTERVAL: "Interval", Kind.HANDLER: "Error handler"}
 
 
@@ -19,13 +22,14 @@ class RunLog:
 
     def __init__(self, log: Log, task: Task, payload: Payload | None = None, user: str = "") -> None:
         name = task.qualified_tag or task.action
-        if not task.tag and not task.kind.is_scheduled and (not payload or "command" in payload.action):
-            name = next(iter(name.split()), "").partition("=")[0]  # The rest of a command is its arguments.
-        name = printable(name[:200])
-        self.speaker = f"{task.id} {name[:40]}"
-        self.fields = fields_for(task.tag, task.app, task.id)
+        # With no payload at hand, only a function's name can be told from a command that holds a secret.
+        if not task.tag and ("command" in payload.action if payload else not _FUNCTION.fullmatch(name)):
+            name = public_name(Command(name))
+        name, user = printable(name[:200]), printable(user)
+        self.speaker = f"{task.id} {user}:{name[:40]}"
+        self.fields = fields_for(task.tag, task.app, task.id, user)
         self._log = log
-        self._subject = f"{_NOUNS.get(task.kind, 'Schedule')} '{name}' ({task.id})"
+        self._subject = f"{_NOUNS.get(task.kind, 'Schedule')} '{name}' of {user} ({task.id})"
 
     def say(self, level: Level, predicate: str, status: Status | None = None) -> None:
         fields = {**self.fields, "WARLOCKD_STATUS": status} if status else self.fields

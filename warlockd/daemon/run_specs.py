@@ -71,7 +71,8 @@ def build_run_spec(
         context,
         payload.inherited,
         tuple(payload.env.items()),
-        payload.preload,
+        # An app's bootstrap may prepare for what a submission imports, and is called only in the run.
+        () if task.app and app.bootstrap else payload.preload,
         "command" in action,
         "pickle" in action,
         is_scheduled,

@@ -14,6 +14,9 @@ from warlockd.protocol import NOT_INHERITED
 
 _CLEAN_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
+HIDDEN = NOT_INHERITED | {"WARLOCKD_APP"}
+"""The variables that a run takes neither from its caller nor from the daemon."""
+
 Variables = tuple[tuple[str, str], ...]
 AppUser = tuple[int, tuple[int, ...], str]
 """The uid, groups and name of an app's user, whose code must not run as anyone else."""
@@ -28,7 +31,7 @@ def default_environment(account: Account, starts_clean: bool) -> dict[str, str]:
     """What a run starts from if it takes no environment from its caller."""
     if starts_clean:
         return clean_environment(account, os.environ.get("LANG", "C.UTF-8"))
-    return {name: value for name, value in os.environ.items() if name not in NOT_INHERITED}
+    return {name: value for name, value in os.environ.items() if name not in HIDDEN}
 
 
 class ProcessSpec(NamedTuple):

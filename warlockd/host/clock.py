@@ -15,11 +15,9 @@ _FAR_FUTURE = 2 ** (8 * ctypes.sizeof(ctypes.c_long) - 1) - 1
 class Clock:
     """Due times follow the wall clock. Timeouts follow the monotonic one, which nobody can set."""
 
-    def wall(self) -> float:
-        return time.time()
-
-    def monotonic(self) -> float:
-        return time.monotonic()
+    # These are read many times in each turn, so they are not wrapped in methods.
+    wall = staticmethod(time.time)
+    monotonic = staticmethod(time.monotonic)
 
 
 class _TimerFd:

@@ -16,9 +16,9 @@ _FULL = 2 * 2**20
 _TIMEOUT = 1.0
 
 
-def fields_for(tag: str | None, app: str, task_id: str | None = None) -> dict[str, str]:
+def fields_for(tag: str | None, app: str, task_id: str | None = None, user: str = "") -> dict[str, str]:
     """The journal's fields for a line about a schedule or a task."""
-    named = {"WARLOCKD_TAG": tag, "WARLOCKD_APP": app, "WARLOCKD_TASK_ID": task_id}
+    named = {"WARLOCKD_TAG": tag, "WARLOCKD_APP": app, "WARLOCKD_TASK_ID": task_id, "WARLOCKD_USER": user}
     return {name: printable(value[:4096]) for name, value in named.items() if value}
 
 
@@ -34,22 +34,35 @@ class Log:
         self._loop = loop
         self._sink: Sink = standard_sink()
         self._file_fd: int | None = None
+        self._open_error: str | None = None
         self._dropped = 0
         self._waiting: list[Callback] = []
         self._is_stalled = False
         self._is_watched = False
         self._stall_timer = Timer(loop, self._on_stall)
 
+    @property
+    def error(self) -> str | None:
+        """Why lines are being lost, or are going to a file that has been rotated away."""
+        if self._sink.error:
+            return f"The log cannot be written: {self._sink.error}."
+        return self._open_error
+
     def use_file(self, path: str) -> None:
         """Opens the file, or opens it again once it has been rotated."""
-        fd = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK, 0o600)
+        try:
+            fd = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK, 0o600)
+        except OSError as error:
+            self._open_error = f"The log file cannot be opened again: {error.strerror}."
+            raise
+        self._open_error = None
         self.flush()
         self._close_sink()
         self._sink, self._file_fd = StreamSink(fd), fd
 
     def log(self, level: int, message: str, fields: Fields = _NO_FIELDS) -> None:
         if level >= self.level:
-            self._add(Level(level), [printable(message[:_MAX_LINE])], fields)
+            self._add(level, [printable(message[:_MAX_LINE])], fields)
 
     def quote(self, level: Level, speaker: str, lines: Sequence[str], fields: Fields = _NO_FIELDS) -> None:
         """Logs lines that another process wrote, each prefixed with `speaker`."""
@@ -72,6 +85,8 @@ class Log:
         if not held:
             return
         self._sink.flush()
+        if not (self._sink.held or self._is_watched or self._waiting or self._dropped):
+            return  # The sink took everything, as it did the last time.
         if self._sink.held < held:
             self._is_stalled = False
             self._stall_timer.cancel()
@@ -94,7 +109,7 @@ class Log:
         self._sink.drain(_TIMEOUT)
         self._close_sink()
 
-    def _add(self, level: Level, lines: Sequence[str], fields: Fields) -> None:
+    def _add(self, level: int, lines: Sequence[str], fields: Fields) -> None:
         # The daemon's own lines have room that a run's output cannot take.
         if self._sink.held > 2 * _FULL:
             self._dropped += len(lines)

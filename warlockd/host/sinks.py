@@ -12,7 +12,8 @@ from warlockd.model import Level
 
 _JOURNAL_SOCKET = "/run/systemd/journal/socket"
 _DAEMON_FACILITY = 3
-_PRIORITIES = {Level.DEBUG: 7, Level.INFO: 6, Level.NOTICE: 5, Level.WARN: 4, Level.ERROR: 3}
+_NAMES: dict[int, str] = {level: f"{level.name:6}" for level in Level}
+_PRIORITIES: dict[int, int] = {Level.DEBUG: 7, Level.INFO: 6, Level.NOTICE: 5, Level.WARN: 4, Level.ERROR: 3}
 
 
 class Sink:
@@ -21,11 +22,13 @@ class Sink:
     def __init__(self, fd: int) -> None:
         self.fd = fd
         self.held = 0
+        self.error: str | None = None
+        """Why the last write failed, if it did."""
         self._chunks: deque[bytes] = deque()
         self._poll = select.poll()
         self._poll.register(fd, select.POLLOUT)
 
-    def add(self, now: float, level: Level, lines: Sequence[str], fields: Mapping[str, str]) -> None:
+    def add(self, now: float, level: int, lines: Sequence[str], fields: Mapping[str, str]) -> None:
         raise NotImplementedError
 
     def flush(self) -> None:
@@ -33,11 +36,11 @@ class Sink:
         while self._chunks:
             chunk = self._chunks[0]
             try:
-                written = self._write(chunk)
+                written, self.error = self._write(chunk), None
             except BlockingIOError:
                 return
-            except OSError:
-                written = len(chunk)  # The log is full or gone, and there is nowhere to report that.
+            except OSError as error:
+                written, self.error = len(chunk), error.strerror  # The log is full or gone.
             self.held -= written
             if written < len(chunk):
                 self._chunks[0] = chunk[written:]
@@ -48,10 +51,6 @@ class Sink:
         """Writes everything, unless the reader stalls for that many seconds."""
         while self._chunks and self._poll.poll(timeout * 1000):
             self.flush()
-
-    def _hold(self, chunk: bytes) -> None:
-        self._chunks.append(chunk)
-        self.held += len(chunk)
 
     def _write(self, chunk: bytes) -> int:
         raise NotImplementedError
@@ -64,13 +63,17 @@ class StreamSink(Sink):
         super().__init__(fd)
         self._second, self._stamp = 0, ""
 
-    def add(self, now: float, level: Level, lines: Sequence[str], fields: Mapping[str, str]) -> None:
+    def add(self, now: float, level: int, lines: Sequence[str], fields: Mapping[str, str]) -> None:
         if int(now) != self._second:
             self._second, self._stamp = int(now), time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(now))
-        prefix = f"{self._stamp}.{int(now % 1 * 1000):03} {level.name:6} "
+        prefix = f"{self._stamp}.{int(now % 1 * 1000):03} {_NAMES[level]} "
         text = (prefix + f"\n{prefix}".join(lines) + "\n").encode()
-        for start in range(0, len(text), select.PIPE_BUF):
-            self._hold(text[start : start + select.PIPE_BUF])
+        self.held += len(text)
+        if self._chunks and len(self._chunks[-1]) + len(text) <= select.PIPE_BUF:
+            self._chunks[-1] += text  # The lines of one turn share a write.
+        else:
+            for start in range(0, len(text), select.PIPE_BUF):
+                self._chunks.append(text[start : start + select.PIPE_BUF])
 
     def _write(self, chunk: bytes) -> int:
         # Standard error is shared with other programs, so it cannot be made non-blocking.
@@ -92,13 +95,14 @@ class JournalSink(Sink):
         self._socket.connect(self._address)
         super().__init__(self._socket.fileno())
 
-    def add(self, now: float, level: Level, lines: Sequence[str], fields: Mapping[str, str]) -> None:
+    def add(self, now: float, level: int, lines: Sequence[str], fields: Mapping[str, str]) -> None:
         head = (
             f"PRIORITY={_PRIORITIES[level]}\nSYSLOG_FACILITY={_DAEMON_FACILITY}\nSYSLOG_IDENTIFIER=warlockd\n"
         )
         head += "".join(f"{name}={value}\n" for name, value in fields.items())
         for line in lines:
-            self._hold(f"{head}MESSAGE={line}\n".encode())
+            self._chunks.append(entry := f"{head}MESSAGE={line}\n".encode())
+            self.held += len(entry)
 
     def _write(self, chunk: bytes) -> int:
         try:

@@ -35,7 +35,7 @@ def check(config_file: str | None, environment: str | None, system: bool, as_jso
     checker = Checker(config)
     checker.check()
     problems = [str(problem) for problem in (*config.problems, *checker.problems)]
-    warnings = [str(warning) for warning in (*config.warnings, *checker.unchecked)]
+    warnings = [str(warning) for warning in (*config.warnings, *checker.warnings)]
     if as_json:
         terminal.print_json({"problems": problems, "warnings": warnings})
     for warning in warnings:

@@ -10,10 +10,11 @@ from warlockd.cli.options import json_option
 from warlockd.cli.render import terminal
 from warlockd.cli.target import Target, target_options
 from warlockd.client.blocking import Client
-from warlockd.client.results import Json
+from warlockd.client.results import Json, Task
 from warlockd.model import Status
 from warlockd.reports import phrases
 from warlockd.reports.clock import Clock
+from warlockd.reports.holders import SUBMITTED, UNFINISHED
 from warlockd.reports.lookup import advising, fetch_schedule, find_task, tag_advice
 from warlockd.schedule.words import count
 
@@ -30,6 +31,7 @@ def cancel(
     """Cancel the named tasks, or all that match the filters of `tasks`.
 
     A run gets SIGTERM, and SIGKILL 5 s later. A schedule goes on: `pause` is what stops one.
+    Where several users hold a tag, it means your own task.
 
     \b
     Examples:
@@ -40,24 +42,39 @@ def cancel(
         raise click.UsageError("name tasks, or give filters such as --queue mail, or --all; but not both")
     client = target.connect()
     if names:
-        cancelled = _cancel_named(client, names, quietly=as_json)
+        # Look every name up first, so that a mistyped one stops the command before anything is cancelled.
+        tasks = {task.id: task for name in names for task in _find_with_follower(client, name)}
+        cancelled, is_whole = _cancel_each(client, list(tasks.values()), quietly=as_json)
     else:
         filters = read_filters(typed_filters, Clock.of(client.status()))
-        cancelled = client.cancel_tasks(**filters)
+        cancelled, is_whole = client.cancel_tasks(**filters), True
         if not cancelled:
             terminal.warn(f"No unfinished task matches.{tag_advice(client, filters.get('tag'))}")
         elif not as_json:
             terminal.print_line(f"Cancelled {count(len(cancelled), 'task')}.")
     if as_json:
         terminal.print_json_list(cancelled)
-    if len(cancelled) < len(set(names)):
+    if not is_whole:
         sys.exit(1)
 
 
-def _cancel_named(client: Client, names: tuple[str, ...], *, quietly: bool) -> list[str]:
+def _find_with_follower(client: Client, name: str) -> list[Task]:
+    """A tag may be on a running task and on the one that overwrote it. That goes first, or it may start."""
+    task = find_task(client, name)
+    if name != task.tag or task.kind not in SUBMITTED:
+        return [task]
+    both = [
+        other
+        for other in client.tasks(limit=None, status=UNFINISHED, tag=name, app=task.app)
+        if (other.user, other.app) == (task.user, task.app) and other.kind in SUBMITTED
+    ]
+    return sorted(both, key=lambda other: other.status is Status.RUNNING) or [task]
+
+
+def _cancel_each(client: Client, tasks: list[Task], *, quietly: bool) -> tuple[list[str], bool]:
+    """Returns the ids of those that were cancelled, and whether that is all of them."""
     cancelled = []
-    # Look every name up first, so that a mistyped one stops the command before anything is cancelled.
-    for task in [find_task(client, name) for name in dict.fromkeys(names)]:
+    for task in tasks:
         label = f"{phrases.short(task.id)} ({task.name})"
         if not client.cancel_task(task.id):
             terminal.warn(
@@ -68,7 +85,7 @@ def _cancel_named(client: Client, names: tuple[str, ...], *, quietly: bool) -> l
         if not quietly:
             signalled = ": it gets SIGTERM, and SIGKILL 5 s later" if task.status is Status.RUNNING else ""
             terminal.print_line(f"Cancelled {label}{signalled}.")
-    return cancelled
+    return cancelled, len(cancelled) == len(tasks)
 
 
 @click.command()
