@@ -13,7 +13,7 @@ _ENDINGS = {
     Status.CANCELLED: (Level.NOTICE, "cancelled"),
     Status.INTERRUPTED: (Level.WARN, "interrupted"),
 }
-_FUNCTION = re.compile(r"[\w.]+:[\w.]+")
+_FUNCTION = re.compile(r"[\w.\\]+:[\w.:<>]+")
 _NOUNS = {Kind.TASK: "Task", Kind.INTERVAL: "Interval", Kind.HANDLER: "Error handler"}
 
 

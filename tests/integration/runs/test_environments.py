@@ -19,11 +19,8 @@ EVALUATE = "jobs_runs:evaluate"
 
 def test_with_no_config_a_task_runs_in_the_callers_context(shared, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("NOT_SENT", "1")
-    source = (
-        "result = [sys.executable, sys.path, os.getcwd(), os.getenv('NOT_SENT'), os.getenv('WARLOCKD_APP')]"
-    )
-    assert shared.run(EVALUATE, source).result == [sys.executable, sys.path, str(tmp_path), None, None]
+    source = "result = [sys.executable, sys.path, os.getcwd(), os.getenv('WARLOCKD_APP')]"
+    assert shared.run(EVALUATE, source).result == [sys.executable, sys.path, str(tmp_path), None]
 
 
 def test_an_app_runs_in_a_virtualenv_with_nothing_installed(daemon, tmp_path):

@@ -69,7 +69,7 @@ class Host(Daemon):
         self.people = []
         self.users = dict(USERS)
         self.set_accounts()
-        (folder / "etc/nsswitch.conf").write_text("passwd: files\ngroup: files\n")
+        (folder / "etc/nsswitch.conf").write_text("passwd: files\ngroup: files\nshadow: files\n")
         super().__init__(folder)
         self.runtime = folder / "var/lib/warlockd"
         self.socket = str(folder / "run/warlockd/warlockd.sock")
@@ -82,6 +82,10 @@ class Host(Daemon):
         ]
         (self.folder / "etc/passwd").write_text("".join(users))
         (self.folder / "etc/group").write_text("".join(groups) + f"staff:x:{STAFF}:alice\n")
+
+    def set_shadow(self, **entries):
+        """Each entry is a line of /etc/shadow after the user's name."""
+        (self.folder / "etc/shadow").write_text("".join(f"{name}:{line}\n" for name, line in entries.items()))
 
     def configure(self, text="", allow_users=("carol",)):
         self.config_file = self.folder / "etc/warlockd/warlockd.toml"
@@ -118,9 +122,9 @@ class Host(Daemon):
     def reload(self):
         return self.client.request("reload")
 
-    def log_in(self, user, *, groups=None, **options):
+    def log_in(self, user, *, groups=None, variables=(), **options):
         argv = self.command(user, SYSTEM_PYTHON, "-m", "person", json.dumps(options), groups=groups)
-        self.people.append(Person(argv, {**self.software.env, "CALLERS_SECRET": "x"}))
+        self.people.append(Person(argv, {**self.software.env, "CALLERS_SECRET": "x", **dict(variables)}))
         return self.people[-1]
 
     def home(self, user):

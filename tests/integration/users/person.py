@@ -1,9 +1,10 @@
 """Calls a Client's methods for a test that is another user: one JSON line in, one out."""
 
 import json
+import os
 import sys
 
-from warlockd import Client, Task, WarlockdError
+from warlockd import Client, Command, Task, WarlockdError
 
 FIELDS = ("id", "tag", "status", "result", "error", "output")
 
@@ -18,6 +19,12 @@ class Caller(Client):
 
     def ask(self, op, **fields):
         return self.request(op, **fields)
+
+    def set_variables(self, **variables):
+        os.environ.update(variables)
+
+    def shell(self, line):
+        return self.wait(self.exec(Command(line)), 30)
 
     def read(self, task_id):
         return "".join(self.follow(task_id))

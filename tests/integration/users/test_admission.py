@@ -44,8 +44,8 @@ def test_a_stranger_is_refused_with_the_cure(service, user, held, cure):
     service.wait_for_log(f"Refused a connection: .* {user}")
 
 
-def test_a_run_starts_from_a_clean_environment_and_can_open_its_streams(service):
-    alice = service.log_in("alice", env={"MINE": "1"})
+def test_a_run_can_start_from_a_clean_environment_and_can_open_its_streams(service):
+    alice = service.log_in("alice", env={"MINE": "1"}, inherit_env=False)
     env = alice.run("jobs:environment")["result"]
     assert {name for name in env if not name.startswith(("WARLOCKD_", "APPLICATION_"))} == {
         *("PATH", "HOME", "USER", "LOGNAME", "LANG", "MINE")
