@@ -1,12 +1,14 @@
 """Whom a run of the service is, what it is given, and what holds it."""
 
+import shlex
+
 from tests.support.waiting import until
 
 CGROUP = "/sys/fs/cgroup/system.slice/warlockd.service"
 
 
-def output_of(box, command, user="alice"):
-    source = f"task = client.wait(client.exec(Command({command!r})), timeout=30)\ntask.status, task.output"
+def output_of(box, command, user="alice", client="client"):
+    source = f"task = client.wait({client}.exec(Command({command!r})), timeout=30)\ntask.status, task.output"
     status, output = box.python(source, user)
     assert status == "complete", output
     return output
@@ -33,8 +35,9 @@ def test_only_root_reads_the_state(box):
     assert not box.holds("ls /var/lib/warlockd", "warlockd")
 
 
-def test_a_run_starts_clean(box):
-    variables = dict(line.split("=", 1) for line in output_of(box, ["env"]).splitlines())
+def test_a_run_can_start_clean(box):
+    clean = output_of(box, ["env"], client="warlockd.Client(inherit_env=False)")
+    variables = dict(line.split("=", 1) for line in clean.splitlines())
     assert sorted(variables) == [
         *("APPLICATION_ENV", "APPLICATION_PATH", "HOME", "LANG", "LOGNAME", "PATH", "USER"),
         *("WARLOCKD_DUE", "WARLOCKD_SOCKET", "WARLOCKD_TASK_ID"),
@@ -44,7 +47,7 @@ def test_a_run_starts_clean(box):
     assert output_of(box, ["ls", "/proc/self/fd"]).split() == ["0", "1", "2", "3"]  # 3 is ls's own.
 
 
-def test_the_sandbox_lets_ordinary_work_through(box):
+def test_a_run_can_use_sudo_and_the_whole_file_system(box):
     box.write("/etc/sudoers.d/alice", "alice ALL=(root) NOPASSWD: /usr/bin/id\n")
     assert output_of(box, "touch ~/file /tmp/work/file; sudo id -un").splitlines()[-1] == "root"
     box.run("test -e /home/alice/file -a -e /tmp/work/file")
@@ -52,12 +55,22 @@ def test_the_sandbox_lets_ordinary_work_through(box):
     assert "a.ko" in output_of(box, "touch /usr/local/file && find /usr/lib/modules", user=None)
 
 
-def test_the_sandbox_holds_for_root_and_can_be_left_on_purpose(box):
-    rename = "hostname $(hostname) 2>/dev/null; echo $?"
-    assert output_of(box, rename, user=None) == "1\n"
-    assert (
-        output_of(box, "systemd-run --quiet --wait --pipe hostname $(hostname); echo $?", user=None) == "0\n"
+def test_roots_job_is_as_free_as_a_service_with_no_settings(box):
+    state = "grep -E '^(Cap|Seccomp|NoNewPrivs)' /proc/self/status; readlink /proc/self/ns/*"
+    unconfined = box.run(f"systemd-run --quiet --wait --pipe sh -c {shlex.quote(state)}")
+    assert output_of(box, state, user=None).strip() == unconfined
+    # The container lacks the right to load modules and set the clock, so it cannot show these being withheld.
+    assert {"cap_sys_module", "cap_sys_time"} <= set(box.unit("CapabilityBoundingSet").split())
+
+
+def test_what_roots_job_mounts_is_seen_by_the_host(box):
+    box.write(
+        "/etc/warlockd/conf.d/cron.toml",
+        "[[schedule]]\ntag = 'mount'\nwhen = '@yearly'\nuser = 'root'\ncommand = 'mount -t tmpfs backup /mnt'",
     )
+    box.run("systemctl reload warlockd; warlockd run-now cron/mount --wait")
+    assert box.run("findmnt --noheadings --output SOURCE /mnt; umount /mnt") == "backup"
+    until(lambda: box.journal("WARLOCKD_USER=root WARLOCKD_TAG=mount WARLOCKD_STATUS=complete"))
 
 
 def test_each_run_has_a_cgroup_and_none_is_left(box):
