@@ -20,7 +20,7 @@ def test_whoever_gets_a_deleted_users_uid_gets_none_of_their_tasks(host):
     host.start()
     alice = host.log_in("alice")
     finished = alice.run("jobs:add", 1, 2)["id"]
-    pending = alice.exec_timeout(3600, "jobs:nothing", tag="report")
+    pending = alice.exec_delay(3600, "jobs:nothing", tag="report")
     host.users["erin"] = host.users.pop("alice")
     host.set_accounts(members=["erin"])
 
@@ -48,7 +48,7 @@ def test_an_expired_account_stops_until_it_is_renewed(host):
     host.add_app("bobs", app={"user": "bob"}, schedule=[{"tag": "job", "when": "@yearly", "command": "true"}])
     host.start()
     bob = host.log_in("bob")
-    interval = bob.exec_interval(0.05, "jobs:nothing")
+    interval = bob.interval(0.05, "jobs:nothing")
     host.wait_for_log(rf"of bob \({interval}\) complete")
 
     host.set_shadow(bob=f"!:{TODAY}:0:99999:7::{TODAY}:")
@@ -72,10 +72,10 @@ def test_only_a_password_that_is_past_its_inactive_days_disables_an_account(host
 
 def test_a_tag_means_the_callers_own_task_or_is_refused(service):
     ids = {
-        user: service.log_in(user).exec_timeout(3600, "jobs:nothing", tag="x") for user in ("alice", "bob")
+        user: service.log_in(user).exec_delay(3600, "jobs:nothing", tag="x") for user in ("alice", "bob")
     }
-    roots = service.client.exec_timeout(3600, "jobs:nothing", tag="x")
-    service.log_in("alice").exec_timeout(3600, "jobs:nothing", tag="x", overwrite=True)
+    roots = service.client.exec_delay(3600, "jobs:nothing", tag="x")
+    service.log_in("alice").exec_delay(3600, "jobs:nothing", tag="x", overwrite=True)
     assert service.cli("root", "cancel", "x").returncode == 0
     assert service.client.get(roots).status == "cancelled"
     for command in ("cancel", "show"):

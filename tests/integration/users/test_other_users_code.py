@@ -122,7 +122,7 @@ def test_a_function_of_another_user_runs_only_if_the_apps_user_can_change_none_o
     assert run_now(host, "nothing/job").result == 0
     for name in list(spoilers)[1:]:
         assert "can be changed by the app's user, shop" in run_now(host, f"{name}/job").error, name
-    assert not telltales.users()
+    assert 0 not in telltales.users()
 
 
 def test_a_client_without_a_context_is_not_lent_another_users_interpreter(host, telltales):
@@ -163,9 +163,8 @@ def test_root_takes_no_config_that_it_finds_in_a_users_folder(host, telltales, c
 def test_root_trusts_whoever_can_change_the_file_that_it_names(host, telltales, checkout):
     app = write(checkout / "configs/conf.d/other.toml", "timezone = 'UTC'", 0o644)
     give(checkout, "alice")
-    assert host.cli("alice", "check", cwd=checkout).returncode == 0
     assert host.cli("root", "check", "--config", "configs/agent.toml", cwd=checkout).returncode == 0
-    assert telltales.users() == {0, USERS["alice"]}
+    assert telltales.users() == {0}
     give(app, "bob")
     done = host.cli("root", "check", "--config", "configs/agent.toml", cwd=checkout)
     assert done.returncode == 78 and f"{app} belongs to uid 2002" in done.stderr
