@@ -23,8 +23,9 @@ def tasks_of_holder(client: Client, tag: str, limit: int) -> list[Task]:
     unfinished = client.tasks(limit=_MAX_COMPARED, status=UNFINISHED, tag=tag)
     latest = client.tasks(limit=max(limit, _MAX_COMPARED), tag=tag)
     rivals = unfinished or latest
-    rivals = [task for task in rivals if task.app == (os.environ.get("WARLOCKD_APP") or "")] or rivals
-    rivals = [task for task in rivals if is_caller(task.user)] or rivals
+    if app := os.environ.get("WARLOCKD_APP"):
+        rivals = [task for task in rivals if task.app == app] or rivals
+    rivals = [task for task in rivals if _is_caller(task.user)] or rivals
     holders = {(task.user, task.app): task for task in reversed(rivals)}
     if len(holders) > 1:
         lines = [_describe(task) for task in list(holders.values())[:_MAX_LISTED]]
@@ -36,10 +37,10 @@ def tasks_of_holder(client: Client, tag: str, limit: int) -> list[Task]:
 def has_own_task(client: Client, tag: str) -> bool:
     """Whether the caller has submitted a task that holds the tag now."""
     unfinished = client.tasks(limit=_MAX_COMPARED, status=UNFINISHED, tag=tag)
-    return any(is_caller(task.user) and task.kind in SUBMITTED for task in unfinished)
+    return any(_is_caller(task.user) and task.kind in SUBMITTED for task in unfinished)
 
 
-def is_caller(user: str) -> bool:
+def _is_caller(user: str) -> bool:
     try:
         return user == pwd.getpwuid(os.geteuid()).pw_name
     except KeyError:
