@@ -10,8 +10,6 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
     from typing import Any
 
-    from .inputs import Setup
-
 _ENTRY = r"""(?x) [ \t]* (?: [#;].* | (?:export[ \t]+)? ([A-Za-z_]\w*) [ \t]* = (?:
         [ \t]* "((?:[^"\\\0]|\\[^\0])*)" | [ \t]* '([^'\0]*)' | (?![ \t]*["']) ([^\n\0]*?)
     ) (?:[ \t]+\#.*)? )? [ \t]* \n"""
@@ -50,7 +48,7 @@ def read_env_file(path: str) -> dict[str, str]:
     return variables
 
 
-def enter(setup: "Setup", own_modules: set[str]) -> None:
+def enter(setup: "Mapping[str, Any]", own_modules: set[str]) -> None:
     """Makes this process look as a script of the app's would at its first line."""
     _change_directory(setup["directory"])
     os.environ.update(_path_for(sys.executable, os.environ))

@@ -71,9 +71,7 @@ def test_only_a_password_that_is_past_its_inactive_days_disables_an_account(host
 
 
 def test_a_tag_means_the_callers_own_task_or_is_refused(service):
-    ids = {
-        user: service.log_in(user).exec_delay(3600, "jobs:nothing", tag="x") for user in ("alice", "bob")
-    }
+    ids = {user: service.log_in(user).exec_delay(3600, "jobs:nothing", tag="x") for user in ("alice", "bob")}
     roots = service.client.exec_delay(3600, "jobs:nothing", tag="x")
     service.log_in("alice").exec_delay(3600, "jobs:nothing", tag="x", overwrite=True)
     assert service.cli("root", "cancel", "x").returncode == 0
