@@ -1,5 +1,6 @@
 """Whom a run of the service is, what it is given, and what holds it."""
 
+import json
 import shlex
 
 from tests.support.waiting import until
@@ -64,10 +65,8 @@ def test_roots_job_is_as_free_as_a_service_with_no_settings(box):
 
 
 def test_what_roots_job_mounts_is_seen_by_the_host(box):
-    box.write(
-        "/etc/warlockd/conf.d/cron.toml",
-        "[[schedule]]\ntag = 'mount'\nwhen = '@yearly'\nuser = 'root'\ncommand = 'mount -t tmpfs backup /mnt'",
-    )
+    job = {"tag": "mount", "when": "@yearly", "user": "root", "command": "mount -t tmpfs backup /mnt"}
+    box.write("/etc/warlockd/conf.d/cron.json", json.dumps({"schedule": [job]}))
     box.run("systemctl reload warlockd; warlockd run-now cron/mount --wait")
     assert box.run("findmnt --noheadings --output SOURCE /mnt; umount /mnt") == "backup"
     until(lambda: box.journal("WARLOCKD_USER=root WARLOCKD_TAG=mount WARLOCKD_STATUS=complete"))

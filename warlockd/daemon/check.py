@@ -85,10 +85,8 @@ class Checker:
         unsafe = {problem.app: problem for problem in find_unnamed_code(self._config)}
         self.problems += unsafe.values()
         for app in self._config.apps.values():
-            if app.name in unsafe:
-                continue
-            for identity, actions in _group_actions(app).items():
-                self._check_app(app, identity, actions)
+            if app.name not in unsafe:
+                self._check_app(app)
         self.problems = list(dict.fromkeys(self.problems))
         self.warnings = list(dict.fromkeys(self.warnings))
         self._executor.retire_all()
@@ -96,7 +94,15 @@ class Checker:
         while self._executor.has_processes:
             self._loop.turn()
 
-    def _check_app(self, app: App, identity: Identity, actions: dict[Action, list[str]]) -> None:
+    def _check_app(self, app: App) -> None:
+        first = len(self.problems)
+        for identity, actions in _group_actions(app).items():
+            self._check_group(app, identity, actions)
+        places = {where: place for place, (_, _, where) in enumerate(_uses(app))}
+        found = self.problems[first:]
+        self.problems[first:] = sorted(found, key=lambda each: places.get(each.message.partition(":")[0], -1))
+
+    def _check_group(self, app: App, identity: Identity, actions: dict[Action, list[str]]) -> None:
         def problem(message: str) -> Problem:
             return Problem(app.file or "(no file)", message, app.name)
 

@@ -26,6 +26,7 @@ from warlockd.daemon.supervisor import Supervisor
 from warlockd.daemon.systemd import ServiceManager
 from warlockd.engine.engine import Engine
 from warlockd.errors import ConfigError, Unavailable, WarlockdError
+from warlockd.execution import leftovers
 from warlockd.execution.executor import Executor
 from warlockd.execution.fork_server import GRACE
 from warlockd.host.cgroups import CgroupTree
@@ -103,6 +104,8 @@ class Daemon:
             return self._config
 
         return_large_blocks()
+        if count := leftovers.take_over(config().runtime_path):
+            log.log(Level.WARN, f"Killed {count} of the last start's processes, which were still running")
         self._manager = ServiceManager(loop, lambda: health.line())
         path = os.path.join(config().runtime_path, "tasks.db")
         store = self._store = SqliteStore(path, log.log, self._announce_upgrade)
