@@ -60,6 +60,7 @@ class Access:
         self._config = config
         self._clock = clock
         self._users: dict[str | int, _User | None] = {}
+        self._names: dict[int, str] = {}
         self._groups: dict[str, int | None] = {}
         self._version: object = None
         self._refreshed = -math.inf
@@ -110,8 +111,10 @@ class Access:
 
     def name_of(self, owner: int) -> str:
         """The uid stands in for a user who has no account, or has it no longer."""
-        user = self._find(uid := uid_in(owner))
-        return user.account.name if user and user.owner == owner else str(uid)
+        if owner not in self._names:
+            user = self._find(uid := uid_in(owner))
+            self._names[owner] = user.account.name if user and user.owner == owner else str(uid)
+        return self._names[owner]
 
     def find_account(self, name: str) -> Account | None:
         user = self._find(name)
@@ -138,6 +141,7 @@ class Access:
         if version != self._version:
             self._version = version
             self._users.clear()
+            self._names.clear()
             self._groups.clear()
 
     def _account_of(self, uid: int, submitter: Submitter | None) -> Account:

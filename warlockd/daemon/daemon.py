@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 import signal
+from collections.abc import Callable
 from functools import partial
 
 from warlockd import __version__, replies
@@ -99,10 +100,7 @@ class Daemon:
 
     def _start(self) -> None:
         loop, log, clock = self.loop, self._log, self.loop.clock
-
-        def config() -> Config:
-            return self._config
-
+        config: Callable[[], Config] = partial(getattr, self, "_config")  # A task calls this many times.
         return_large_blocks()
         if count := leftovers.take_over(config().runtime_path):
             log.log(Level.WARN, f"Killed {count} of the last start's processes, which were still running")

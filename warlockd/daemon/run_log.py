@@ -1,8 +1,9 @@
 """What the log says of a task. Arguments, results and environment values stay out of it."""
 
 import re
+from functools import lru_cache
 
-from warlockd.host.log import Log, fields_for
+from warlockd.host.log import Fields, Log, fields_for
 from warlockd.model import Command, Level, Status, format_duration, format_size, printable, public_name
 from warlockd.store.records import Kind, Payload, Run, Task
 
@@ -21,15 +22,13 @@ class RunLog:
     """Writes the lines about one task, each with its name and its fields for the journal."""
 
     def __init__(self, log: Log, task: Task, payload: Payload | None = None, user: str = "") -> None:
-        name = task.qualified_tag or task.action
-        # With no payload at hand, only a function's name can be told from a command that holds a secret.
-        if not task.tag and ("command" in payload.action if payload else not _FUNCTION.fullmatch(name)):
-            name = public_name(Command(name))
-        name, user = printable(name[:200]), printable(user)
-        self.speaker = f"{task.id} {user}:{name[:40]}"
-        self.fields = fields_for(task.tag, task.app, task.id, user)
+        is_command = "command" in payload.action if payload else None
+        name = task.qualified_tag if task.tag else task.action
+        speaker, subject, fields = _names(name, is_command, task.tag, task.app, task.kind, user)
+        self.speaker = f"{task.id} {speaker}"
+        self.fields = {**fields, "WARLOCKD_TASK_ID": task.id}
         self._log = log
-        self._subject = f"{_NOUNS.get(task.kind, 'Schedule')} '{name}' of {user} ({task.id})"
+        self._subject = f"{subject} ({task.id})"
 
     def say(self, level: Level, predicate: str, status: Status | None = None) -> None:
         fields = {**self.fields, "WARLOCKD_STATUS": status} if status else self.fields
@@ -51,3 +50,16 @@ class RunLog:
             self._log.quote(level, self.speaker, traceback, self.fields)
             text += f": {last_line}"
         self.say(level, text, run.status)
+
+
+@lru_cache(64)
+def _names(
+    name: str, is_command: bool | None, tag: str | None, app: str, kind: Kind, user: str
+) -> tuple[str, str, Fields]:
+    """What stands before a task's output and before a line about it, and the journal's fields."""
+    # With no payload at hand, only a function's name can be told from a command that holds a secret.
+    if not tag and (not _FUNCTION.fullmatch(name) if is_command is None else is_command):
+        name = public_name(Command(name))
+    name, user = printable(name[:200]), printable(user)
+    subject = f"{_NOUNS.get(kind, 'Schedule')} '{name}' of {user}"
+    return f"{user}:{name[:40]}", subject, fields_for(tag, app, None, user)

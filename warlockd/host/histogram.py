@@ -16,4 +16,5 @@ class Histogram:
     def add(self, seconds: float) -> None:
         self.counts[bisect.bisect_left(self.bounds, seconds)] += 1
         self.sum += seconds
-        self.max = max(self.max, seconds)
+        if seconds > self.max:
+            self.max = seconds

@@ -62,7 +62,8 @@ class Log:
 
     def log(self, level: int, message: str, fields: Fields = _NO_FIELDS) -> None:
         if level >= self.level:
-            self._add(level, [printable(message[:_MAX_LINE])], fields)
+            message = message[:_MAX_LINE]
+            self._add(level, [message if message.isprintable() else printable(message)], fields)
 
     def quote(self, level: Level, speaker: str, lines: Sequence[str], fields: Fields = _NO_FIELDS) -> None:
         """Logs lines that another process wrote, each prefixed with `speaker`."""

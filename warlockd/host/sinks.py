@@ -71,6 +71,8 @@ class StreamSink(Sink):
         self.held += len(text)
         if self._chunks and len(self._chunks[-1]) + len(text) <= select.PIPE_BUF:
             self._chunks[-1] += text  # The lines of one turn share a write.
+        elif len(text) <= select.PIPE_BUF:
+            self._chunks.append(text)
         else:
             for start in range(0, len(text), select.PIPE_BUF):
                 self._chunks.append(text[start : start + select.PIPE_BUF])

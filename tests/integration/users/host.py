@@ -18,7 +18,7 @@ from tests.support.waiting import PATIENCE
 SYSTEM_PYTHON = "/usr/bin/python3"
 USERS = {"root": 0, "warlockd": 900, "alice": 2001, "bob": 2002, "carol": 2003, "dave": 2004, "shop": 2005}
 STAFF = 50
-_LIBRARIES = "warlockd click cloudpickle croniter dateutil msgspec pyinotify sdnotify xxhash"
+_LIBRARIES = "warlockd click cloudpickle croniter dateutil msgspec sdnotify xxhash"
 _MOUNTS = 'for place in etc run var/lib; do mount --bind "$0/$place" "/$place" || exit; done; exec "$@"'
 
 
@@ -39,7 +39,7 @@ class Software:
         self.folder = folder
         self.lib = folder / "lib"
         self.lib.mkdir()
-        for spec in filter(None, map(importlib.util.find_spec, [*_LIBRARIES.split(), "asyncore", "six"])):
+        for spec in filter(None, map(importlib.util.find_spec, [*_LIBRARIES.split(), "six"])):
             origin = Path(spec.origin)
             if spec.submodule_search_locations:
                 shutil.copytree(origin.parent, self.lib / spec.name)
