@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from tests.support.daemon import APP
-from tests.support.runs import bare_virtualenv, finished, write
-from tests.support.waiting import PATIENCE
+from tests.support.runs import NOON, bare_virtualenv, finished, write
+from tests.support.waiting import PATIENCE, until
 from warlockd import Client, Command
 
 EVALUATE = "jobs_runs:evaluate"
@@ -154,3 +154,29 @@ def test_a_virtualenvs_programs_come_first(daemon, tmp_path, monkeypatch, make):
             assert [shell(daemon, kind, "echo $PATH", client) for kind in ("function", "command")] == [
                 expected
             ] * 2
+
+
+def test_registering_an_interval_again_refreshes_what_it_inherits(running, monkeypatch):
+    ids = []
+    for value in ("first", "second"):
+        monkeypatch.setenv("RELEASE", value)
+        ids.append(running.client.interval(0.02, Command("echo $RELEASE"), tag="tick", overwrite=True))
+        running.wait_for_log(rf"\| {value}$")
+    assert ids[0] == ids[1]
+
+
+def test_an_environment_is_stored_once_never_shown_and_erased_with_its_last_task(daemon, monkeypatch):
+    def copies():
+        daemon.stop()
+        count = sum(file.read_bytes().count(b"hunter2") for file in daemon.runtime.iterdir())
+        daemon.start()
+        return count
+
+    daemon.start(at=NOON, task={"keep": "1h"})
+    monkeypatch.setenv("TOKEN", "hunter2")
+    tasks = [daemon.run("jobs:nothing") for _ in range(5)]
+    answers = [daemon.client.request(op, id=tasks[0].id) for op in ("get", "runs")]
+    assert "hunter2" not in f"{answers}{daemon.client.request('tasks', where={})}{daemon.log}"
+    assert copies() == 1
+    until(lambda: daemon.advance(3600) or not daemon.client.tasks(), "the tasks to expire")
+    assert copies() == 0
