@@ -1,10 +1,12 @@
 """Filling and inspecting task stores, and daemons whose limits are lowered."""
 
 import contextlib
+import hashlib
 import json
 import re
 import socket
 import sqlite3
+import subprocess
 import sys
 from pathlib import Path
 
@@ -16,9 +18,9 @@ from warlockd.engine import lifecycle
 from warlockd.model import Status
 from warlockd.protocol import new_ids, use_address
 from warlockd.steps import finish
-from warlockd.store.changes import Batch, Update
+from warlockd.store.changes import Batch, Insert, Update
 from warlockd.store.interface import TaskStore
-from warlockd.store.records import SLOT, Kind, Payload, Selection, Task
+from warlockd.store.records import SLOT, Inherited, Kind, Payload, Selection, Task
 from warlockd.store.sqlite.store import SqliteStore
 
 PAYLOAD = Payload({"module": "jobs", "attributes": ["nothing"]}, Raw(b"[]"))
@@ -33,6 +35,26 @@ def new_task(**fields):
 
 def new_batch(count, params=b"[]", **fields):
     return Batch(new_task(**fields), PAYLOAD, new_ids(count), [Raw(params)] * count)
+
+
+def inheriting(environment, params=b"[]"):
+    """A payload that names the environment."""
+    digest = hashlib.sha256(environment).hexdigest()[:32]
+    return replace(PAYLOAD, params=Raw(params), inherited=Inherited(digest, 0o22, False))
+
+
+def add_inheriting(store, environment, **fields):
+    store.commit(Insert(task := new_task(**fields), inheriting(environment), environment=environment))
+    return task
+
+
+def environment_of(store, task):
+    return store.environment(store.payload(task).inherited.environment)
+
+
+def all_bytes(folder):
+    """Of the task store's files. Another process reads them, since closing one here would drop its locks."""
+    return subprocess.run(["cat", *folder.glob("tasks.db*")], capture_output=True).stdout
 
 
 def add(store, count=1, params=b"[]", **fields):
@@ -109,6 +131,8 @@ def assert_sound(path):
     assert sorted(query(path, totals)) == sorted(query(path, counted))
     for table in ("runs", "payloads"):
         assert not query(path, f"SELECT 1 FROM {table} WHERE task NOT IN (SELECT seq FROM tasks)")
+    unneeded = "NOT EXISTS (SELECT 1 FROM tasks WHERE environment = number)"
+    assert not query(path, f"SELECT 1 FROM environments WHERE {unneeded}")
     assert not query(
         path, "SELECT 1 FROM run_parts WHERE (task, number) NOT IN (SELECT task, number FROM runs)"
     )

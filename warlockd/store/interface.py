@@ -222,4 +222,7 @@ class TaskStore(ABC):
 
     @abstractmethod
     def erase(self) -> None:
-        """Removes the last copies of all that was deleted, if the disk allows. It costs a few syncs."""
+        """Removes the last copies of what was deleted, if the disk allows.
+
+        Each call costs a few syncs. A large store takes several calls.
+        """

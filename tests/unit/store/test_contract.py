@@ -720,3 +720,35 @@ def test_much_history_goes_in_several_pieces_and_a_task_keeps_its_result_to_the_
         store.drop_finished(None, math.inf, math.inf)
     assert exhaust(lambda: store.drop_finished(None, math.inf, math.inf)) > 1
     assert store.totals() == [] and not any(store.history_sizes().values())
+
+
+def test_expiry_passes_over_the_tasks_that_are_kept(store):
+    ids = add(store, 600)
+    for number, task_id in enumerate(ids):
+        run_to_end(store, task_id, 20.0 + number)
+    store.flush()
+    kept, place = set(ids[:300] + ids[400:410]), None
+    while (oldest := store.oldest_end(place)) <= 519:
+        place = store.drop_expired(519, place, lambda task: task.id in kept)
+    assert (oldest, store.oldest_end()) == (520, 20)
+    assert set(listed(store)) == kept | set(ids[500:])
+
+
+@pytest.mark.parametrize("count", [1, 1000], ids=["small", "large"])
+def test_the_types_of_a_result_are_kept_and_counted(store, count):
+    result, types = b"[%b]" % b",".join([b'"1.10"'] * count), b'["list"%b]' % (b',"decimal"' * count)
+    plain, typed = (
+        ended(store, owner=1, result=result),
+        ended(store, owner=2, result=result, result_types=types),
+    )
+    store.reopen()
+    [run], [brief] = store.runs(typed, 1), store.runs(typed, 1, brief=True)
+    assert (run.result, run.result_types, brief.result_types) == (result, types, None)
+    assert store.runs(plain, 1)[0].result_types is None
+    assert store.history_sizes()[2] - store.history_sizes()[1] == len(types)
+
+
+def test_each_task_of_a_batch_has_its_own_types(store):
+    types = [Raw(b"null" if number % 2 else b'{"0":"t%d"}' % number) for number in range(SEVERAL_PIECES)]
+    finish(store.insert_batch(batch := new_batch(SEVERAL_PIECES)._replace(params_types=types)))
+    assert [store.payload(store.get(task_id)).params_types for task_id in batch.ids] == types

@@ -51,7 +51,7 @@ class Database:
         self._copy: sqlite3.Connection | None = None
         self._damage: BaseException | None = None
         self._moves = Moves()
-        self._buffer = WriteBuffer()
+        self.buffer = WriteBuffer()
         self._tables: Tables | None = None
         self._replayed = 0
         self._is_unsynced = self._is_in_doubt = self._is_upgrading = False
@@ -87,9 +87,9 @@ class Database:
 
     def record(self, changes: Sequence[Change]) -> int:
         """Returns roughly the size of the changes."""
-        size = sum(map(self._buffer.add, changes))
-        if self.error and self._buffer.is_full:
-            count = self._buffer.shrink()
+        size = sum(map(self.buffer.add, changes))
+        if self.error and self.buffer.is_full:
+            count = self.buffer.shrink()
             self._roll_back()
             self._report(
                 Level.WARN, f"Forgot {count} tasks of schedules, which the task store has no room for"
@@ -107,7 +107,7 @@ class Database:
         was_writable = not self.error
         began = math.inf if was_writable else time.process_time()
         try:
-            result = self._commit(changes, size + self._buffer.size, with_buffer=True)
+            result = self._commit(changes, size + self.buffer.size, with_buffer=True)
         except Unavailable:
             # Each attempt writes the whole buffer and replays it, so a slow one must not be repeated soon.
             spent, now = time.process_time() - began, time.monotonic()
@@ -115,7 +115,7 @@ class Database:
             if was_writable:  # A client that keeps being refused must not put off the next try.
                 self._retry_at = now + _RETRY_SECONDS
             raise
-        self._buffer.clear()
+        self.buffer.clear()
         self._replayed = 0
         if self.error:
             self.error = self._tables = None
@@ -129,20 +129,16 @@ class Database:
         self._roll_back()
         return self._commit(changes, 0, with_buffer=False)
 
-    def may_overtake(self, changes: Sequence[Change]) -> bool:
-        """Whether they only cancel tasks of which the buffer knows nothing. That is how a user frees room."""
-        return self._buffer.may_be_overtaken_by(changes)
-
     def space(self) -> Space:
         """What the disk has refused counts as taken, once for the log and once for the file."""
         space = self.read_committed(lambda _: self.file.space() if self.file else Space(0, 0))
-        return space._replace(free=max(0, space.free - 2 * self._buffer.size)) if self.error else space
+        return space._replace(free=max(0, space.free - 2 * self.buffer.size)) if self.error else space
 
     def flush(self) -> bool:
-        if self._buffer.changes and not self.error:
+        if self.buffer.changes and not self.error:
             self._write_buffer()
         # This is also the second try of a write that has met damage, and has replaced the file.
-        if time.monotonic() >= self._retry_at if self.error else self._buffer.changes:
+        if time.monotonic() >= self._retry_at if self.error else self.buffer.changes:
             self._retry_at = time.monotonic() + _RETRY_SECONDS
             self._write_buffer()
         if not self._is_unsynced:
@@ -161,20 +157,16 @@ class Database:
         if self._damage or self._is_in_doubt:
             self.write(Tables.touch)
 
-    def _note_deletion(self) -> None:
-        self.owes_erasure = True
-
     def erase(self) -> None:
-        """Empties the log into the file, and overwrites what the log had."""
-        self.write(lambda tables: None)
+        self.write(lambda tables: None)  # A checkpoint needs the recorded changes to be committed.
         try:
             open_file = self._writable_file()
-            open_file.checkpoint()
+            is_done = open_file.sweep()
             self.write(Tables.touch)
             if self.file is open_file:
                 self._is_in_doubt = True
                 open_file.erase_log()
-                self.owes_erasure = self._is_in_doubt = False
+                self.owes_erasure, self._is_in_doubt = not is_done, False
         except FAILURES as error:
             raise self._recover(error) from None
 
@@ -189,17 +181,22 @@ class Database:
     def close(self) -> None:
         self.check_presence()
         self._flush_at_once()
-        if (error := self.error) and self._buffer.drop_large_parts():
+        if (error := self.error) and self.buffer.drop_large_parts():
             self._roll_back()
             self._report(Level.ERROR, f"The large results and outputs of the last runs are lost: {error}")
             self._flush_at_once()
-        if self._buffer.changes:
+        if self.buffer.changes:
             self._report(
                 Level.ERROR, f"The last results are lost, and will show as interrupted: {self.error}"
             )
         elif self._damage:
             self._report(Level.ERROR, f"The tasks in the store are lost: {self.error}")
         self._close_connections()
+
+    def _note_deletion(self) -> None:
+        self.owes_erasure = True
+        if self.file:
+            self.file.unswept = math.inf
 
     def _flush_at_once(self) -> None:
         self._retry_at = self._refuse_until = 0
@@ -258,16 +255,16 @@ class Database:
             tables = self._tables = Tables(self._connection(), self._moves, self._note_deletion)
             # With no spilling, an open transaction needs no disk, and so can hold what a full disk refuses.
             tables.execute(f"PRAGMA cache_spill = {'OFF' if self.error else 'ON'}")
-        while with_buffer and self._replayed < len(self._buffer.changes):
+        while with_buffer and self._replayed < len(self.buffer.changes):
             if not tables.connection.in_transaction:
                 tables.execute("BEGIN")
             try:
-                tables.apply(self._buffer.changes[self._replayed])
+                tables.apply(self.buffer.changes[self._replayed])
             except Conflict:
                 pass
             except Exception as error:
                 if not isinstance(error, FAILURES) or failures.blames_statement(error):
-                    del self._buffer.changes[self._replayed]  # A bug must not block every later change.
+                    del self.buffer.changes[self._replayed]  # A bug must not block every later change.
                     self._roll_back()
                 raise
             self._replayed += 1

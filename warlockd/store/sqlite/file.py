@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import math
 import os
 import sqlite3
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from warlockd.errors import WarlockdError
 from warlockd.store.files import move_aside
 from warlockd.store.interface import Space
 from warlockd.store.sqlite import migrations
-from warlockd.store.sqlite.erasure import erase_log
+from warlockd.store.sqlite.erasure import MAX_PAGES, erase_gaps, erase_log
 from warlockd.store.sqlite.failures import Damage, Vanished
 
 OLDEST_SQLITE = (3, 24)
@@ -22,6 +23,7 @@ _JOURNAL_MODE_AT = 18
 _MAX_RESERVE = 16 * 2**20
 _CHECKPOINT_BYTES = 2 * 2**20
 _LARGE_COMMIT = 4 * 2**20
+_BYTES_PER_SWEEP = 8 * 2**20
 
 
 class OpenFile:
@@ -34,6 +36,9 @@ class OpenFile:
         os.chmod(path, 0o600)  # It may have come back from a backup. The log takes the same mode.
         self.connection = connect(path)
         self.owes_checkpoint = False
+        self.unswept: float = math.inf
+        """How many pages `sweep` has yet to visit. Infinity stands for all."""
+        self._swept = 0
         self._fds: list[int] = []
         try:
             self._prepare(path)
@@ -85,6 +90,21 @@ class OpenFile:
         with contextlib.suppress(sqlite3.Error):  # The next commit tries again.
             self.checkpoint()
         return True
+
+    def sweep(self) -> bool:
+        """Empties the log, and erases the gaps of the next stretch of pages. Returns whether it is done."""
+        self.checkpoint()
+        count = self._pragma("page_count")
+        if count >= MAX_PAGES or not self._pragma("auto_vacuum"):
+            return True
+        stretch = _BYTES_PER_SWEEP // self._page_size
+        first = self._swept + 1 if max(self._swept, stretch) < count else 1
+        pages = range(first, min(first + stretch, count + 1))
+        self._swept, self.unswept = pages[-1], max(0, min(self.unswept, count) - len(pages))
+        with contextlib.suppress(OSError):  # A file system that copies on write may have no room for this.
+            if erase_gaps(self._fds[0], self._page_size, pages):
+                self.connection.execute("PRAGMA shrink_memory")  # The cache would write the copies back.
+        return not self.unswept
 
     def erase_log(self) -> None:
         """Call this after a checkpoint and one more commit, with which the log begins anew."""

@@ -74,7 +74,7 @@ class SqliteStore(TaskStore):
         size = sum(map(weight_of_change, changes))
         if self.bytes_written + size > self._has_room_until and Insert in map(type, changes):
             self._spare_reserve(size)
-        if self.error and self.database.may_overtake(changes):
+        if self.error and self.database.buffer.may_be_overtaken_by(changes):
             self.database.free_room(write)
         else:
             self.database.write(write, size)
@@ -120,6 +120,8 @@ class SqliteStore(TaskStore):
         self.database.confirm()
 
     def close(self) -> None:
+        if self.owes_erasure:
+            self.erase()
         self.database.close()
 
     def get(self, task_id: str) -> Task | None:

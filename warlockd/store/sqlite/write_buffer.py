@@ -37,6 +37,7 @@ class WriteBuffer:
         self.changes, self.size, self._limit = [], 0, MAX_BUFFERED
 
     def may_be_overtaken_by(self, changes: Sequence[Change]) -> bool:
+        """Whether they only cancel tasks of which the buffer knows nothing. That is how a user frees room."""
         ended = [each.task.id for each in changes if isinstance(each, Update) and each.task.status.is_over]
         changed = {change.task.id for change in self.changes if isinstance(change, Insert | Update)}
         return len(ended) == len(changes) and changed.isdisjoint(ended)
