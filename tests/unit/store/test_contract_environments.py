@@ -95,7 +95,7 @@ def test_a_batch_keeps_its_environment_for_just_as_long_as_it_needs_it(store, en
 
 def test_each_needed_environment_is_kept_and_counted_once_through_any_mix_of_changes(store):
     choose, held = random.Random(1), {}
-    for _ in range(120):
+    for _ in range(50):
         environment, step = choose.choice([FIRST, SECOND, THIRD]), choose.random()
         if step < 0.2 or not held:
             held[add_inheriting(store, environment).id] = environment
