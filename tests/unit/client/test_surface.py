@@ -64,7 +64,7 @@ def test_signatures_are_what_a_caller_writes(kind):
     )
     assert typing.get_type_hints(kind.tasks)["return"] == list[Task]
     text = pydoc.render_doc(kind, renderer=pydoc.plaintext)
-    assert "get(self, task_id: str) -> warlockd.client.results.Task" in text
+    assert "get(self, task_id: str) -> Task" in text.replace("warlockd.client.results.", "")
     assert "Call[" not in text
 
 
