@@ -37,7 +37,9 @@ def encode_action(action: ActionLike, *, stable: bool = False) -> EncodedAction:
             return _by_name(action)
         case _ if callable(action):
             _refuse_inherited(action)
-            name = names.own_name(action) or names.defined_name(action)
+            if own := names.own_name(action):
+                return EncodedAction(own[0], own[1].source)
+            name = names.defined_name(action)
             return _by_name(name) if name else _by_value(_with_instance(action), action, stable)
     raise InvalidTask(f"{action!r:.100} is not an action: pass a function, its name, or a Command")
 
@@ -71,8 +73,8 @@ def _by_name(name: str | Sequence[Any]) -> EncodedAction:
 def _encode_method(owner: type, method: str, stable: bool) -> EncodedAction:
     if not callable(getattr(owner, method, None)):
         raise InvalidTask(f"{owner.__qualname__} has no method {method!r}")
-    if name := names.own_name(owner):
-        return _by_name(f"{name}.{method}")
+    if own := names.own_name(owner):
+        return _by_name(f"{own[0]}.{method}")
     found = getattr(owner, method)
     return _by_value(_as_call_on_instance(owner, found) or found, found, stable)
 

@@ -102,10 +102,13 @@ class _Pool(Transport):
 
     def reuse(self) -> Connection | None:
         while self._idle:
-            with contextlib.suppress(IndexError):  # Another thread took the last connection.
-                if (connection := self._idle.pop()).is_reusable:
-                    connection.pool = self
-                    return connection
+            try:
+                connection = self._idle.pop()
+            except IndexError:  # Another thread took the last connection.
+                break
+            if connection.is_reusable:
+                connection.pool = self
+                return connection
         return None
 
     def open(self, path: str, *, is_private: bool) -> Connection:

@@ -6,11 +6,14 @@ from _socket import AF_UNIX, MSG_NOSIGNAL, SOCK_NONBLOCK, SOCK_STREAM, socket
 from typing import Any
 
 from warlockd.client.results import Json
+from warlockd.client.variables import variable
 from warlockd.errors import PermissionDenied
 from warlockd.protocol import peer_credentials, use_address
 
 TIMED_OUT: Json = {"ref": None}
 """`receive` returns this object in place of an answer when its timeout passes."""
+
+_decoder = json.JSONDecoder()
 
 
 class Connection:
@@ -21,7 +24,7 @@ class Connection:
         self.is_open = True
         self.has_answered = False
         self._pid = os.getpid()
-        self._socket_env = os.environ.get("WARLOCKD_SOCKET")
+        self._socket_env = variable("WARLOCKD_SOCKET")
         self._unsent = bytearray()
         self._unread = bytearray()
         self._socket = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK)
@@ -46,9 +49,7 @@ class Connection:
 
     @property
     def is_reusable(self) -> bool:
-        return (
-            self.is_open and not self.is_inherited and self._socket_env == os.environ.get("WARLOCKD_SOCKET")
-        )
+        return self.is_open and not self.is_inherited and self._socket_env == variable("WARLOCKD_SOCKET")
 
     def send(self, ref: int, line: bytes) -> bool:
         """Returns False if the daemon had hung up. Any reason that it gave can still be received."""
@@ -105,7 +106,7 @@ class Connection:
 
 def _decode(text: str) -> Any:
     try:
-        return json.loads(text)
+        return _decoder.raw_decode(text)[0]
     except ValueError:
         # A stored result may hold a longer integer than this process lets `int` read from text.
         from decimal import Decimal

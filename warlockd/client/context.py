@@ -11,6 +11,7 @@ import sys
 from typing import Any, NamedTuple
 
 from warlockd.client.interpreter import Interpreter, find_interpreter
+from warlockd.client.variables import raw_variables
 from warlockd.errors import InvalidTask, Unavailable
 from warlockd.protocol import NOT_INHERITED
 
@@ -45,7 +46,7 @@ def _encode_place() -> tuple[_Encoded, Interpreter]:
         directory = os.getcwd()
     except FileNotFoundError:
         raise InvalidTask("the working directory has been deleted: change to one that exists") from None
-    facts = (directory, sys.path[:], sys.executable, sys.prefix, hasattr(sys, "frozen"))
+    facts = (directory, sys.path[:], sys.executable, sys.prefix, "frozen" in sys.__dict__)
     if (known := _place) and known[0].facts == facts and posix.access(known[1].python, os.X_OK):
         return known
     interpreter = find_interpreter()
@@ -62,8 +63,7 @@ def _encode_place() -> tuple[_Encoded, Interpreter]:
 
 def _encode_variables(prefix: str) -> bytes:
     global _variables
-    # Comparing the dict behind `os.environ` takes a hundredth of the time that reading `os.environ` does.
-    present = getattr(os.environ, "_data", os.environ)
+    present = raw_variables()
     if (known := _variables).facts == (present, prefix):
         return known.text
     copy = dict(present)
@@ -75,7 +75,10 @@ def _encode_variables(prefix: str) -> bytes:
     if prefix != sys.prefix:  # This process's environment is temporary, and `prefix` stands in for it.
         for name in variables.keys() & {"PATH", "VIRTUAL_ENV"}:
             variables[name] = variables[name].replace(sys.prefix, prefix)
-    known = _variables = _Encoded((copy, prefix), json.dumps(variables, separators=(",", ":")).encode())
+    text = json.dumps(variables, separators=(",", ":"))
+    if "\\udc" in text:  # The daemon's parser refuses a lone surrogate, so such JSON travels inside a string.
+        text = json.dumps(text)
+    known = _variables = _Encoded((copy, prefix), text.encode())
     return known.text
 
 

@@ -48,13 +48,13 @@ def locate(name: str) -> Location:
     return known
 
 
-def is_importable(name: str) -> bool:
+def is_importable(name: str, location: Location | None = None) -> bool:
     """Whether a run that imports the name gets the module that this process has under it."""
     package = name.partition(".")[0]
     # A run cannot import the caller's main script. multiprocessing calls that script `__mp_main__`.
     if (module := sys.modules.get(name)) is None or package in ("__main__", "__mp_main__"):
         return False
-    location, file = locate(name), getattr(module, "__file__", None)
+    location, file = location or locate(name), getattr(module, "__file__", None)
     if location.is_complete and (file == location.file or _is_same_file(file, location)):
         return True
     # The daemon supplies the first two. A frozen program can only name the code of a configured app.
@@ -63,7 +63,8 @@ def is_importable(name: str) -> bool:
     if name == package:
         return package in sys.stdlib_module_names and (file is None or is_library(file))
     # A library may make up its submodules as it is imported.
-    return is_importable(package) and is_library(getattr(sys.modules[package], "__file__", None) or "")
+    home = getattr(sys.modules.get(package), "__file__", None) or ""
+    return is_library(home) and is_library(file or home) and is_importable(package)
 
 
 def is_library(file: str) -> bool:

@@ -7,7 +7,7 @@ from functools import partial
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from warlockd.client.modules import is_importable, is_library, name_of_file
+from warlockd.client.modules import Location, is_importable, is_library, locate, name_of_file
 from warlockd.model import split_name
 
 _MAX_LAYERS = 50
@@ -19,13 +19,17 @@ def look_up(found: object, path: str) -> object:
     return found
 
 
-def own_name(target: Any) -> str | None:
+def own_name(target: Any) -> tuple[str, Location] | None:
+    """The name that it gives itself, and where that leads. Nearly every submission ends here."""
     module, path = getattr(target, "__module__", None), getattr(target, "__qualname__", None)
     if not isinstance(module, str) or not isinstance(path, str):
         return None
     found = look_up(sys.modules.get(module), path)
     is_same = found is target or (isinstance(target, (MethodType, BuiltinFunctionType)) and found == target)
-    return _spell(module, path) if is_same and is_importable(module) else None
+    if not is_same or not (name := _spell(module, path)):
+        return None
+    location = locate(module)
+    return (name, location) if is_importable(module, location) else None
 
 
 def defined_name(target: Any) -> str | None:

@@ -6,7 +6,6 @@ These coroutines await nothing but their transport and its connections. Both cli
 import io
 import itertools
 import json
-import os
 import re
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
@@ -16,6 +15,7 @@ from warlockd.client import clock, testing
 from warlockd.client.connection import TIMED_OUT, Connection
 from warlockd.client.results import Event, Json, read_event
 from warlockd.client.transport import Transport
+from warlockd.client.variables import variable
 from warlockd.errors import InvalidTask, Unavailable, WaitTimeout, WarlockdError
 from warlockd.protocol import MAX_DEPTH, MAX_MESSAGE, VERSION, nests_deeper
 
@@ -106,7 +106,8 @@ class Call(Generic[T]):
         while True:
             line, answer = self.line(), None
             try:
-                connection = await transport.connect(self._sent_to, is_private=is_private)
+                idle = None if is_private or self._sent_to else transport.reuse()
+                connection = idle or await transport.connect(self._sent_to, is_private=is_private)
             except Unavailable as error:
                 raise self._unanswered(error) from None
             was_in_use = connection.has_answered
@@ -175,7 +176,7 @@ class RawCall(Call[Json]):
 
 def _waiting_run() -> str | None:
     """The task whose run this process belongs to. The daemon lends its slot to the task that it waits for."""
-    return os.environ.get("WARLOCKD_TASK_ID") or None
+    return variable("WARLOCKD_TASK_ID") or None
 
 
 class Wait(Call[T]):

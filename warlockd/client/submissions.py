@@ -1,7 +1,6 @@
 """Builds a `submit` request: checks its arguments, and encodes them as they are at that moment."""
 
 import json
-import os
 from collections.abc import Mapping, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -14,6 +13,7 @@ from warlockd.client.fields import Duration, to_seconds
 from warlockd.client.operations import Call, check_size, encode_request
 from warlockd.client.results import Json
 from warlockd.client.transport import Transport
+from warlockd.client.variables import variable
 from warlockd.errors import InvalidTask
 from warlockd.model import Command
 from warlockd.protocol import new_ids
@@ -134,7 +134,7 @@ def _draft(
         members += _encode_values("kwargs", fields.pop("kwargs"))
     if place.env:
         fields["env"] = place.env
-    if app := place.app or os.environ.get("WARLOCKD_APP"):
+    if app := place.app or variable("WARLOCKD_APP"):
         fields["app"] = app
         return Draft(ids, encode_request("submit", fields, members), None)
     context, problem = own_context(inherit_env=place.inherit_env)

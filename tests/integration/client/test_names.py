@@ -22,7 +22,7 @@ SOURCE = """
     class Job:
         def __init__(self, function): self.function = function
         def run(self):
-            with LOCK: return self.function()
+            return LOCK.locked() or self.function()
 
     class Point:
         def name(self): return "point"

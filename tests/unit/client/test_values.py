@@ -64,7 +64,7 @@ def test_a_value_arrives_as_it_was_sent(value):
 @given(st.sets(MEMBERS, max_size=4))
 def test_a_set_arrives_with_hashable_members_and_its_order_does_not_show(members):
     assert travel([members]) == [members] and type(travel(members)) is set
-    assert values.encode(members) == values.encode(set(reversed(list(members))))
+    assert values.encode(members) == values.encode({*reversed(list(members))})
 
 
 @quickly
@@ -156,11 +156,15 @@ def test_a_pydantic_model_in_a_result():
         file: Path = Path("/a")
         host: ipaddress.IPv4Address = ipaddress.IPv4Address("10.0.0.1")
         key: pydantic.SecretStr = pydantic.SecretStr("hush")
-        by_id: dict[UUID, Colour] = {UUID(int=0): Colour.RED}
+        by_id: dict[UUID, Colour]
 
-    assert travel(Order(link="https://shop.example/"), is_result=True) == {
-        "total": Decimal("1.10"), "link": "https://shop.example/", "file": "/a", "host": "10.0.0.1",
-        "key": "**********", "by_id": {str(UUID(int=0)): "red"},
+    assert travel(Order(link="https://shop.example/", by_id={UUID(int=0): Colour.RED}), is_result=True) == {
+        "total": Decimal("1.10"),
+        "link": "https://shop.example/",
+        "file": "/a",
+        "host": "10.0.0.1",
+        "key": "**********",
+        "by_id": {str(UUID(int=0)): "red"},
     }
 
 

@@ -1,0 +1,16 @@
+"""Fast access to this process's environment, which every request consults."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+
+def raw_variables() -> Mapping[Any, Any]:
+    """The dict behind `os.environ`, which is many times faster to read. A test may have replaced the latter."""
+    return getattr(os.environ, "_data", os.environ)
+
+
+def variable(name: str) -> str | None:
+    """Works like `os.environ.get`, which is slow for a variable that is not set."""
+    variables = raw_variables()
+    return os.environ.get(name) if name.encode() in variables or variables is os.environ else None
