@@ -6,7 +6,7 @@ from typing import Any
 
 
 def raw_variables() -> Mapping[Any, Any]:
-    """The dict behind `os.environ`, which is many times faster to read. A test may have replaced the latter."""
+    """The dict behind `os.environ`, which is many times faster to read, unless a test has replaced it."""
     return getattr(os.environ, "_data", os.environ)
 
 
