@@ -54,9 +54,8 @@ def encode(value: object, *, is_result: bool = False) -> tuple[str, str | None]:
         text.encode()
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
-    except UnicodeEncodeError as error:
-        near = error.object[max(0, error.start - 30) : error.end + 10]
-        raise ValueError(f"it holds text that is not UTF-8, near {near!a:.100}: use bytes") from None
+    except UnicodeEncodeError:  # The message may be logged, so it quotes nothing of the value.
+        raise ValueError("it holds text that is not UTF-8, which JSON cannot carry: use bytes") from None
     return text, types
 
 

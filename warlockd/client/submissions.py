@@ -1,6 +1,5 @@
 """Builds a `submit` request: checks its arguments, and encodes them as they are at that moment."""
 
-import json
 from collections.abc import Mapping, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -15,7 +14,6 @@ from warlockd.client.results import Json
 from warlockd.client.transport import Transport
 from warlockd.client.variables import variable
 from warlockd.errors import InvalidTask
-from warlockd.model import Command
 from warlockd.protocol import new_ids
 
 _read_ids = itemgetter("ids")
@@ -128,8 +126,6 @@ def _draft(
         fields.setdefault("preload", ["warlockd.contrib.django.site"])
     encoded = encode_action(action, stable="every" in fields)
     fields["action"], fields["ids"] = encoded.value, ids
-    if isinstance(action, Command) and _holds_bytes(members):
-        raise InvalidTask("a command's params are text: convert bytes with os.fsdecode")
     if "kwargs" in fields:
         members += _encode_values("kwargs", fields.pop("kwargs"))
     if place.env:
@@ -152,16 +148,6 @@ def _name_django_task(task: Any) -> str:
             f"{name} is in {module}, which a run cannot import: move it to a module on sys.path"
         )
     return f"{module}:{name}"
-
-
-def _holds_bytes(members: str) -> bool:
-    """Whether one of the params is bytes, which would reach a command as base64."""
-    request = json.loads(f'{{"batch_types":[]{members}}}') if '_types":' in members else {}
-    return any(
-        kind in ("bytes", "bytearray")
-        for types in filter(None, [request.get("params_types"), *request.get("batch_types", ())])
-        for kind in (types.values() if isinstance(types, dict) else types)
-    )
 
 
 def _check_params(params: Sequence[Any] | None) -> Sequence[Any]:

@@ -10,7 +10,7 @@ import jobs
 import pytest
 
 from tests.support.waiting import PATIENCE
-from warlockd import Command, InvalidTask, ResultUnavailable
+from warlockd import Command, ResultUnavailable
 
 EVALUATE = "jobs_runs:evaluate"
 VALUES = [
@@ -56,10 +56,8 @@ def test_an_interval_is_known_by_its_types_too(shared, tag):
 
 
 def test_a_command_gets_the_plain_forms(shared):
-    words = shared.run(Command(["echo"]), date(2030, 1, 2), Decimal("1.10"), {2, 1}).output
-    assert words == "2030-01-02 1.10 [1, 2]\n"
-    with pytest.raises(InvalidTask, match=r"os\.fsdecode"):
-        shared.client.exec(Command(["cat"]), [b"/etc/hostname"])
+    words = shared.run(Command(["echo"]), date(2030, 1, 2), Decimal("1.10"), {2, 1}, b"raw").output
+    assert words == "2030-01-02 1.10 [1, 2] raw\n"
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from warlockd import Client, Command
+from warlockd import Client, Command, ResultUnavailable
 from warlockd.execution import messages
 
 EVALUATE = "jobs_runs:evaluate"
@@ -17,22 +17,25 @@ def nested(depth):
 
 
 @pytest.mark.parametrize(
-    ("source", "warning"),
+    ("source", "reason"),
     [
-        ("result = {1}", "not JSON serializable"),
-        ("result = float('nan')", "not JSON compliant"),
-        ("result = []; result.append(result)", "Circular"),
-        ("result = '\\udc80'", "surrogates"),
+        ("result = {1j}", "type complex"),
+        ("result = {1: 'a', '1': 'b'}", "two keys"),
+        ("result = []; result.append(result)", "holds itself"),
+        ("result = '\\udc80'", "not UTF-8"),
+        ("class Odd(dict):\n  def items(self): raise OSError('odd')\nresult = Odd(a=1)", "odd"),
         ("result = 'x' * 2**24", "limit of 16 MiB"),
         (nested(201), "limit of 200"),
         (f"{nested(200)}\nresult = ['\"[' * 200_000, result, 'x' * 200_000]", "limit of 200"),
-        (nested(20_000), "RecursionError"),
+        (nested(20_000), "limit of 200"),
     ],
 )
-def test_a_result_that_cannot_be_kept_is_a_warning(shared, source, warning):
+def test_a_result_that_cannot_be_kept_says_why(shared, source, reason):
     task = shared.run(EVALUATE, source)
-    assert (task.status, task.result) == ("complete", None)
-    shared.wait_for_log(rf"WARN .*{task.id}.*{warning}")
+    assert task.status == "complete" and reason in task.error
+    with pytest.raises(ResultUnavailable, match=reason):
+        _ = task.result
+    shared.wait_for_log(rf"WARN .*{task.id}.*{reason}")
 
 
 def test_results_just_within_the_limits_come_back(shared):
@@ -65,7 +68,8 @@ def test_arguments_results_and_variables_stay_out_of_the_log(daemon):
     daemon.start(task={"error_handler": {"command": ["true", "secret"]}})
     with Client(daemon.socket, env={"KEY": "secret"}) as client:
         daemon.run("jobs:echo", "secret", kwargs={"key": "secret"}, client=client)
-        daemon.run(lambda text: {text}, "secret", client=client)
+        daemon.run(lambda text: [text, object()], "secret", client=client)
+        daemon.run(lambda text: text + "\udc80", "secret", client=client)
         daemon.run("jobs:nothing", "secret", client=client)
         daemon.run(Command("KEY=secret false secret"), "secret", client=client)
         daemon.run(Command(["no-such-program", "secret"]), "secret", client=client)
