@@ -37,6 +37,8 @@ def encode_action(action: ActionLike, *, stable: bool = False) -> EncodedAction:
             return _by_name(action)
         case _ if callable(action):
             _refuse_inherited(action)
+            if names.may_be_added_later(action):
+                return _by_value(_with_instance(action), action, stable)
             if own := names.own_name(action):
                 return EncodedAction(own[0], own[1].source)
             name = names.defined_name(action)
@@ -67,6 +69,8 @@ def _by_name(name: str | Sequence[Any]) -> EncodedAction:
         module, _ = split_name(name if isinstance(name, str) else str(parse_action(name)))
     except ValueError:
         return EncodedAction(name, b"")
+    if module == "__main__":
+        raise InvalidTask(f"a run cannot import the main script: pass the function itself, and not {name!r}")
     return EncodedAction(name, modules.locate(module).source)
 
 

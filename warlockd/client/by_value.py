@@ -18,6 +18,7 @@ from typing import Any
 import cloudpickle
 
 from warlockd.client.modules import is_importable
+from warlockd.client.names import may_be_added_later
 
 _CACHED_FUNCTION = type(functools.cache(len))
 _registering = threading.RLock()
@@ -62,7 +63,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             name = getattr(value, "__module__", None)
         else:
             return super().reducer_override(value)
-        if not isinstance(name, str) or self._can_import(name):
+        if not isinstance(name, str) or (self._can_import(name) and not may_be_added_later(value)):
             recipe = super().reducer_override(value)
         else:
             recipe = self._copy(value, name)

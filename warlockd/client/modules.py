@@ -18,7 +18,7 @@ _MAX_KEPT = 1000
 _MAX_PATH = 4096
 _MISS_SECONDS = 1.0
 _PROJECT_MARKS = ("pyproject.toml", "setup.py", ".git")
-_STANDARD_LIBRARY = os.path.dirname(os.__file__) + "/"
+_STANDARD_LIBRARY = os.path.dirname(getattr(os, "__file__", "/frozen/os.py")) + "/"
 
 
 class Location(NamedTuple):

@@ -3,7 +3,7 @@
 import contextlib
 import sys
 from collections.abc import Iterator
-from functools import partial
+from functools import lru_cache, partial
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -11,6 +11,8 @@ from warlockd.client.modules import Location, is_importable, is_library, locate,
 from warlockd.model import split_name
 
 _MAX_LAYERS = 50
+_NESTED = 0x10
+"""The flag of a code object that was defined inside a function."""
 
 
 def look_up(found: object, path: str) -> object:
@@ -32,6 +34,19 @@ def own_name(target: Any) -> tuple[str, Location] | None:
     return (name, location) if is_importable(module, location) else None
 
 
+def may_be_added_later(target: object) -> bool:
+    """Whether a function may have been put in its module after the import, so that a run would lack it."""
+    if type(target) is not FunctionType or hasattr(target, "__wrapped__"):
+        return False
+    code, path = target.__code__, target.__qualname__
+    if code.co_qualname == path and not code.co_flags & _NESTED and not code.co_filename.startswith("<"):
+        return False
+    file = getattr(sys.modules.get(target.__module__), "__file__", None)
+    if "<" in path or not isinstance(file, str) or is_library(file):
+        return False
+    return not _is_mentioned(path.partition(".")[0], file)
+
+
 def defined_name(target: Any) -> str | None:
     """The name that a `def` gave it, where a decorator has hidden that name or `__name__` was changed."""
     for function in layers(target):
@@ -46,6 +61,8 @@ def defined_name(target: Any) -> str | None:
 
 def any_name(target: Any) -> str | None:
     """Searches the application's modules. This is the last resort, for what cannot be sent by value."""
+    if named := own_name(target):
+        return named[0]
     own = [function.__globals__ for function in layers(target)]
     loaded = [vars(module) for module in list(sys.modules.values()) if type(module) is ModuleType]
     for namespace in own + loaded:
@@ -106,8 +123,9 @@ def _has_decorator(function: FunctionType) -> bool:
     return linecache.getline(code.co_filename, code.co_firstlineno).lstrip().startswith("@")
 
 
+@lru_cache(256)
 def _is_mentioned(name: str, file: str) -> bool:
-    """Whether the module's own top level has the name. If not, it was added later, and a run lacks it."""
+    """Whether the top level of the module's source has the name."""
     try:
         with open(file, "rb") as source:
             return name in compile(source.read(), file, "exec", dont_inherit=True).co_names

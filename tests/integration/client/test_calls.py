@@ -1,6 +1,7 @@
 """Each method, through both clients."""
 
 import copy
+import json
 import os
 import pickle
 from datetime import UTC, datetime, timedelta, timezone
@@ -122,6 +123,19 @@ def test_timeout_limits_and_environment_reach_the_run(new_client, shared):
     task_id = client.exec(Command("echo $COLOUR; ulimit -n"), rlimits={"nofile": 99})
     assert client.wait(task_id, PATIENCE).output == "teal\n99\n"
     assert client.wait(client.exec(jobs.hang, timeout=timedelta(seconds=0.05)), PATIENCE).status == "timeout"
+
+
+def test_grace_and_retry_timeouts_reach_the_run(client):
+    # Without SIGTERM, this run would outlast the wait.
+    task_id = client.exec(jobs.hang, timeout=3600, grace=3599.9, retries=1, retry_timeouts=True)
+    task = client.wait(task_id, PATIENCE)
+    assert (task.status, task.attempts) == ("timeout", 2)
+
+
+def test_the_command_line_has_grace_and_retry_timeouts(shared):
+    options = ["--timeout", "1h", "--grace", "3599.9", "--retries", "1", "--retry-timeouts"]
+    done = shared.cli("exec", "--wait", "--json", *options, "jobs:hang")
+    assert (done.returncode, json.loads(done.stdout)["attempts"]) == (124, 2)
 
 
 def test_steering_a_schedule(client, shared):

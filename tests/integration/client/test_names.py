@@ -51,6 +51,15 @@ SOURCE = """
     first = rebound
     def rebound(): return "second"
 
+    def set_up():
+        global late
+        def late(): return "late"
+        exec("def generated(): return 'generated'", globals())
+
+    for word in ["made"]:
+        globals()[word] = lambda: LOCK.locked() or "made"
+        globals()[word].__qualname__ = word
+
     anonymous = lambda: LOCK.locked() or "anonymous"
     bound = functools.partial(lambda text: LOCK.locked() or text, "partial")
 """
@@ -88,6 +97,7 @@ def test_the_real_name_is_found(shared, load):
         (parts.replaced.run, "replaced.run", "replaced"),
         (parts.renamed, "renamed", "renamed"),
         (parts.anonymous, "anonymous", "anonymous"),
+        (parts.made, "made", "made"),
         (parts.bound, "bound", "partial"),
     ]:
         task = shared.run(action)
@@ -103,10 +113,13 @@ def test_the_function_runs_and_not_its_namesake(shared, load):
 
 def test_a_name_that_only_this_process_has_is_not_used(shared, load):
     parts = load()
-    parts.added = parts.Job(str).run
+    parts.set_up()
+    assert (outcome(shared, parts.late), outcome(shared, parts.generated)) == ("late", "generated")
+    parts.added = parts.Job(parts.LOCK).run
     with pytest.raises(InvalidTask, match="cannot be sent by value"):
-        parts.added.__self__.lock = parts.LOCK
         shared.client.exec(parts.added)
+    with pytest.raises(InvalidTask, match="cannot import the main script"):
+        shared.client.exec("__main__:job")
 
 
 @pytest.mark.parametrize("name", ["parts", "plugins.a/b", "jobs", "json.plugin"])
