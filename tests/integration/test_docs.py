@@ -57,7 +57,7 @@ def test_python_examples_run(page, daemon):
             file.write_text(block)
             script.append(f"__import__({module!r})")
             if file.name == "settings.py":
-                pytest.importorskip("django")
+                pytest.importorskip("django", "6.0")
                 variables["DJANGO_SETTINGS_MODULE"] = module
                 script.append("import django; django.setup()")
         else:
