@@ -47,6 +47,7 @@ def _runs_tests() -> bool:
     if hasattr(getattr(sys.modules.get("django.test.utils"), "_TestState", None), "saved_data"):
         return True
     # Both runners set the site up, and pytest imports the tests, before the test environment exists.
-    if "pytest_django.plugin" in sys.modules and "PYTEST_CURRENT_TEST" not in os.environ:
-        return bool(sys.modules["django.conf"].settings.configured)
+    if "pytest_django.plugin" in sys.modules:
+        plugin = sys.modules.get("warlockd.contrib.pytest_plugin")
+        return sys.modules["django.conf"].settings.configured and getattr(plugin, "may_test_a_site", True)
     return sys.argv[1:2] == ["test"] and sys.argv[0].endswith(_PROGRAMS)

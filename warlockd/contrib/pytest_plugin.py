@@ -1,4 +1,7 @@
-"""The `warlockd_client` fixture. Every pytest run loads this module, so its imports are lazy."""
+"""The `warlockd_client` fixture, and what pytest-django needs to keep its tests from any other daemon.
+
+Every pytest run loads this module, so its imports are lazy.
+"""
 
 import contextlib
 import os
@@ -14,6 +17,24 @@ if TYPE_CHECKING:
 
 _TIMEOUT = 60
 _NOT_INHERITED = ("WARLOCKD_APP", "APPLICATION_ENV", "NOTIFY_SOCKET", "JOURNAL_STREAM")
+
+may_test_a_site = True
+"""False once the tests have been collected with no Django settings, since pytest-django then does nothing."""
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup() -> None:
+    if recorder := sys.modules.get("warlockd.contrib.recorder"):
+        recorder.recorded.clear()
+
+
+def pytest_collection_finish() -> None:
+    global may_test_a_site
+    if may_test_a_site := "django.conf" in sys.modules:
+        from warlockd.client.testing import is_under_test
+
+        # This also marks the environment, for the processes that a test starts.
+        may_test_a_site = is_under_test()
 
 
 @pytest.fixture
@@ -36,6 +57,7 @@ def warlockd_client(
 ) -> Iterator["Client"]:
     """A client of a real daemon that is this test's alone. A bare `Client()` reaches that daemon too."""
     from warlockd import Client
+    from warlockd.client.testing import OWN_DAEMON
 
     folder = tmp_path_factory.mktemp("warlockd")
     socket = str(folder / "warlockd.sock")
@@ -44,6 +66,7 @@ def warlockd_client(
         _write(folder / "conf.d" / f"{name}.json", settings)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("WARLOCKD_SOCKET", socket)
+        patch.setenv(OWN_DAEMON, socket)
         patch.delenv("WARLOCKD_APP", raising=False)
         with _daemon(folder / "agent.json", socket), Client(socket) as client:
             yield client

@@ -70,8 +70,18 @@ def import_extras() -> bool:
     for alias in connections:
         _attempt(lambda alias: connections[alias].ops.compiler("SQLCompiler"), alias)
     for model in apps.get_models():
-        _attempt(model._meta.get_fields)
+        _attempt(_build_query, model)
+    _attempt(__import__, "warlockd.contrib.django.worker")
     return True
+
+
+def _build_query(model: "Any") -> None:
+    """Fills the caches that a first query would. Compiling it would go further, but might connect."""
+    from django.db.models import Count
+
+    model._meta.get_fields()
+    query = model._base_manager.filter(pk__isnull=False).annotate(warlockd_count=Count("*")).query
+    hash((*query.annotations.values(), query.where))
 
 
 def _attempt(function: "Any", *args: object) -> None:

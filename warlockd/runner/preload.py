@@ -16,18 +16,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-
-def preload(modules: list[str]) -> tuple[list[str], str | None]:
-    known_modules, sources = set(sys.modules), list[str]()
-    refusal = _import_all(modules, sharing.open_files(), sources)
-    sharing.allow_threads()
-    return sources + _source_files(known_modules), refusal
+    from .inputs import Setup
 
 
-appended_files = sharing.appended_files
-
-
-def prepare(setup: "Any", began: int) -> bool:
+def prepare(setup: "Setup", began: int) -> bool:
     """Imports the setup's modules, and stamps what they read. Returns False if an exec must follow."""
     notes, stamps = setup.setdefault("preload_notes", {}), setup["stamps"]
     known_modules, known_fds = set(sys.modules), sharing.open_files()

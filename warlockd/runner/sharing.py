@@ -43,6 +43,8 @@ def find(known_fds: dict[int, str]) -> str | None:
         return found
     if b" rw-s " in _read_proc("maps"):
         return "maps shared memory, as a multiprocessing lock does, which every run would share"
+    if writer := _compressing_writer():
+        return f"keeps a {type(writer).__name__} open, which every run would finish in its own way"
     if folders := _temporary_folders():
         for folder in folders:
             folder.cleanup()  # The fork server is about to exec, which runs no finalizer.
@@ -188,6 +190,14 @@ def _shared_files(known_fds: dict[int, str]) -> dict[int, str]:
 def _read_proc(name: str) -> bytes:
     with open(f"/proc/self/{name}", "rb") as file:
         return file.read()
+
+
+def _compressing_writer() -> object:
+    """Runs can all append to a plain file, but not through a compressor, which has state and a trailer."""
+    names = (("gzip", "GzipFile"), ("bz2", "BZ2File"), ("lzma", "LZMAFile"), ("compression.zstd", "ZstdFile"))
+    kinds = tuple(kind for module, name in names if (kind := getattr(sys.modules.get(module), name, None)))
+    files = (item for item in gc.get_objects() if issubclass(type(item), kinds)) if appended_files() else ()
+    return next((file for file in files if not file.closed and file.writable()), None)
 
 
 def _temporary_folders() -> "list[TemporaryDirectory[str]]":

@@ -1,23 +1,25 @@
 """Converts between the daemon's records and Django's tasks, results and errors."""
 
 import re
-from dataclasses import replace
+from dataclasses import fields
 from datetime import UTC, datetime
 from typing import Any, TypedDict
 
 from django.conf import settings
-from django.tasks import Task, TaskResult, TaskResultStatus, task_backends
-from django.tasks.base import TaskError
 from django.utils import timezone
 from django.utils.module_loading import import_string
 
 from warlockd.client.results import Run
+from warlockd.contrib.django.api import Task, TaskError, TaskResult, TaskResultStatus
 from warlockd.model import Status
 
 ACTION = "warlockd.contrib.django:run."
-"""The prefix of each action. The task's dotted path follows, so that logs and listings name the task."""
+"""The prefix of each action. The task's dotted path follows, and is also its name in logs and listings."""
 
-_NOTE = "Exception class: "
+_HEADING = re.compile(r"^(?:  \+ Exception Group )?Traceback \(most recent call last\):\n(.*)", re.MULTILINE)
+_EXCEPTION = re.compile(r"^(?:  \| )?(\w[\w.<>]*)(?::|$)", re.MULTILINE)
+_CLASS_NOTE = re.compile(r"^[ |]*Exception class: (\S+)", re.MULTILINE)
+"""Version 0.1 added this line to each traceback."""
 _ERROR_CLASSES = {
     Status.TIMEOUT: "builtins.TimeoutError",
     Status.CANCELLED: "concurrent.futures.CancelledError",
@@ -47,19 +49,43 @@ def describe_task(task: Task, backend: str) -> TaskInfo:
     )
 
 
+def is_task_info(value: object) -> bool:
+    return isinstance(value, dict) and value.keys() >= TaskInfo.__required_keys__
+
+
 def find_task(path: str, info: TaskInfo) -> Task:
     found = import_string(path)
-    details = {
-        "backend": info["backend"],
-        "priority": info["priority"],
-        "queue_name": info["queue_name"],
-        "takes_context": info["takes_context"],
-        "run_after": site_time(info["run_after"]),
-    }
-    if isinstance(found, Task):
-        return replace(found, **details)
     # The path leads to the bare function if the task was made as `name = task(function)`.
-    return task_backends[info["backend"]].task_class(func=found, **details)
+    return _as_enqueued(found if isinstance(found, Task) else None, getattr(found, "func", found), info)
+
+
+def removed_task(path: str, info: TaskInfo, reason: Exception) -> Task:
+    """Stands in for a task that can no longer be imported, so that its results can still be read."""
+    message = f"the task {path} no longer exists: {reason}"
+
+    def removed(*args: object, **kwargs: object) -> None:
+        raise ImportError(message)
+
+    removed.__module__, _, removed.__qualname__ = path.rpartition(".")
+    removed.__name__ = removed.__qualname__
+    return _as_enqueued(None, removed, info)
+
+
+def _as_enqueued(declared: Task | None, function: object, info: TaskInfo) -> Task:
+    """Skips Django's validation: the task was valid when it was enqueued, whatever the settings say now."""
+    task = object.__new__(type(declared) if declared else Task)
+    if declared:
+        update(task, **{field.name: getattr(declared, field.name) for field in fields(declared)})
+    update(
+        task,
+        func=function,
+        backend=info["backend"],
+        priority=info["priority"],
+        queue_name=info["queue_name"],
+        takes_context=info["takes_context"],
+        run_after=site_time(info["run_after"]),
+    )
+    return task
 
 
 def new_result(task: Task, task_id: str, info: TaskInfo, args: Any, kwargs: Any) -> TaskResult:
@@ -79,10 +105,10 @@ def new_result(task: Task, task_id: str, info: TaskInfo, args: Any, kwargs: Any)
     )
 
 
-def update(result: TaskResult, **values: object) -> None:
-    """Sets fields of a result. The class is frozen, and Django expects backends to bypass that."""
+def update(record: Task | TaskResult, **values: object) -> None:
+    """Sets fields. The classes are frozen, and Django expects backends to bypass that."""
     for name, value in values.items():
-        object.__setattr__(result, name, value)
+        object.__setattr__(record, name, value)
 
 
 def add_attempt(result: TaskResult, started: datetime) -> None:
@@ -103,16 +129,26 @@ def class_path(error: BaseException) -> str:
     return f"{type(error).__module__}.{type(error).__qualname__}"
 
 
-def label(error: BaseException, path: str) -> None:
-    """Notes the error's class for `read_error`. The daemon stores only text, and a traceback is ambiguous."""
-    error.add_note(_NOTE + path)
-
-
 def read_error(status: Status, text: str | None) -> TaskError:
     text = text or f"the task was {status}"
-    paths = re.findall(rf"^[ |]*{_NOTE}(\S+)", text, re.MULTILINE) if status is Status.ERROR else []
-    path = paths[-1] if paths else _ERROR_CLASSES.get(status, "builtins.ChildProcessError")
+    path = _raised_class(text) if status is Status.ERROR else None
+    path = path or _ERROR_CLASSES.get(status, "builtins.ChildProcessError")
     return TaskError(exception_class_path=path, traceback=text)
+
+
+def _raised_class(text: str) -> str | None:
+    """Reads the class of the exception that ended a run from its traceback, which is all that is stored.
+
+    The text also has the tracebacks of that exception's causes, and any that a message quotes. Its own
+    is the one that begins where the runner calls the worker.
+    """
+    if notes := _CLASS_NOTE.findall(text):
+        return str(notes[-1])
+    headings = list(_HEADING.finditer(text))
+    own = [heading for heading in headings if 'django/worker.py", ' in heading[1]]
+    if not headings or not (match := _EXCEPTION.search(text, (own[0] if own else headings[-1]).end())):
+        return None
+    return match[1] if "." in match[1] else f"builtins.{match[1]}"
 
 
 def site_time(timestamp: float | None) -> datetime | None:

@@ -1,6 +1,6 @@
 from django.db import models
 from django.dispatch import receiver
-from django.tasks.signals import task_enqueued, task_finished, task_started
+from mysite.tasks_api import signals
 
 
 class Book(models.Model):
@@ -12,6 +12,6 @@ class Signal(models.Model):
     text = models.TextField()
 
 
-@receiver([task_enqueued, task_started, task_finished])
+@receiver([signals.task_enqueued, signals.task_started, signals.task_finished])
 def record(sender, task_result, **kwargs):
     Signal.objects.create(task_id=task_result.id, text=f"{sender.__name__} {task_result.status}")
