@@ -43,11 +43,13 @@ def many_tasks(name, action, count=200, **settings):
 
 
 def django_tasks(name, count, preload):
+    """Without `preload` there is no app, and the task runs in the caller's own context."""
     with Rig() as rig:
-        variables = {"BENCH_DATABASE": str(rig.folder / "site.db")}
-        subprocess.run([sys.executable, APPS / "django_site.py"], env=os.environ | variables, check=True)
-        app = {"path": str(APPS), "env": variables, "preload": ["django_site"] * preload}
-        return many_tasks(name, "django_site:count_users", count, app=app)
+        variables = {"BENCH_DATABASE": str(rig.folder / "site.db"), "DJANGO_SETTINGS_MODULE": "django_site"}
+        app = {"path": str(APPS), "env": variables, "preload": ["django_work"]} if preload else {}
+        env = os.environ | variables | {"WARLOCKD_SOCKET": Warlockd(rig, app=app).socket}
+        argv = [sys.executable, APPS / "django_site.py", str(count)]
+        return [name, *map(float, subprocess.check_output(argv, env=env).split())]
 
 
 def _submit_and_wait(socket, count):
@@ -102,7 +104,7 @@ def main(options):
         lambda: many_tasks("A closure", lambda: None, app={}),
         lambda: many_tasks("A command", Command(["true"])),
         lambda: django_tasks("A Django query, preloaded", 100, preload=True),
-        lambda: django_tasks("A Django query, no `preload`", 6, preload=False),
+        lambda: django_tasks("A Django query, with no configuration", 100, preload=False),
     )
     headings = ["Kind of task", "Submit to result (ms)", "Tasks a second", "With ten times as many"]
     print_table(headings, (kind() for kind in kinds))

@@ -1,23 +1,34 @@
-"""A Django site in one file, with a task that uses the ORM."""
+"""A Django site's settings. As a script, it enqueues a task that makes one query, and prints the costs."""
 
 import os
+import statistics
+import sys
+import time
 
-import django
-from django.conf import settings
-from django.core.management import call_command
-
-settings.configure(
-    INSTALLED_APPS=["django.contrib.auth", "django.contrib.contenttypes"],
-    DATABASES={"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": os.environ["BENCH_DATABASE"]}},
-)
-django.setup()
+INSTALLED_APPS = ["django.contrib.auth", "django.contrib.contenttypes"]
+DATABASES = {"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": os.environ["BENCH_DATABASE"]}}
+TASKS = {"default": {"BACKEND": "warlockd.contrib.django.Backend"}}
 
 
-def count_users():
-    from django.contrib.auth.models import User
+def measure(count):
+    import django
+    from django.core.management import call_command
 
-    return User.objects.count()
+    django.setup()
+    call_command("migrate", verbosity=0)
+    from django_work import count_users
+
+    def run(size):
+        began = time.perf_counter()
+        for result in [count_users.enqueue() for _ in range(size)][-2:]:
+            task = count_users.get_backend().client.wait(result.id, 120)
+            assert task.status == "complete", task.error
+        return time.perf_counter() - began
+
+    print(
+        1000 * statistics.median(run(1) for _ in range(50)), count / run(count), 10 * count / run(10 * count)
+    )
 
 
 if __name__ == "__main__":
-    call_command("migrate", verbosity=0)
+    measure(int(sys.argv[1]))

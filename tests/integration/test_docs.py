@@ -66,7 +66,7 @@ def test_python_examples_run(page, daemon):
     daemon.add_app("shop", app={"path": str(EXAMPLE)})
     run(daemon.start(), sys.executable, "page.py", **variables)
     if any(daemon.folder.glob("tests/test_*.py")):
-        run(daemon, sys.executable, "-m", "pytest", "--basetemp=temporary", "tests")
+        run(daemon, sys.executable, "-m", "pytest", "--basetemp=temporary", "tests", **variables)
 
 
 def test_the_readme_runs_as_typed_against_the_example_config(daemon):
