@@ -194,8 +194,10 @@ def _is_hashable(pair: "Pair") -> bool:
 
 def _from_numpy(value: "Any") -> "Any":
     kind, item = value.dtype.kind, value.item()
-    if kind in "mM" and isinstance(item, int) and value.dtype.str.endswith("s]"):
-        return value.astype(f"{kind}8[us]").item()  # numpy gives a time in nanoseconds as a bare integer.
+    if kind in "mM" and isinstance(item, int):
+        # numpy gives a bare integer for a time that is too fine or too large for `datetime`.
+        is_fine = value.dtype.str.endswith(("ns]", "ps]", "fs]", "as]"))
+        return value.astype(f"{kind}8[us]").item() if is_fine else value
     if kind == "f":
         return float(item)
     return value if type(item) is type(value) else item

@@ -182,6 +182,8 @@ def test_numpy_and_pandas_scalars_in_a_result():
     for lossy in (pd.NaT, pd.Timestamp(1)):
         with pytest.raises(ValueError, match="does not fit"):
             values.encode(lossy)
+    with pytest.raises(TypeError, match="datetime64"):
+        values.encode(np.datetime64("20300-01-01"), is_result=True)
     with pytest.raises(TypeError, match="tolist"):
         values.encode(np.zeros(2), is_result=True)
 
