@@ -1,13 +1,12 @@
 """The engine as a whole: when it wants a turn, and the order of what it does in one."""
 
-import contextlib
 import math
 
 import pytest
 from msgspec import Raw
 from msgspec.structs import replace
 
-from tests.support.engine import MIDNIGHT, Bench
+from tests.support.engine import MIDNIGHT
 from tests.support.stores import PAYLOAD, query
 from warlockd.engine import retention
 from warlockd.engine.backlog import survey
@@ -16,12 +15,6 @@ from warlockd.protocol import new_ids
 from warlockd.steps import finish
 from warlockd.store.changes import Batch
 from warlockd.store.records import TIME, Kind, Pool
-
-
-@pytest.fixture
-def make(tmp_path):
-    with contextlib.ExitStack() as stack:
-        yield lambda **settings: stack.enter_context(contextlib.closing(Bench(tmp_path, **settings)))
 
 
 def test_an_idle_engine_wants_no_turn(make):
