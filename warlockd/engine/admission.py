@@ -35,6 +35,9 @@ class Slots:
     def used_in(self, pool: Pool) -> int:
         return self.pools.limits[pool] - self.pools.free[pool]
 
+    def limit_of(self, pool: Pool) -> int:
+        return self.pools.limits[pool]
+
     def holders_of(self, gate: str) -> int:
         """How many of its places are taken."""
         return len(self.holders.get(gate, ())) + self._corrections.get(gate, 0)

@@ -12,6 +12,8 @@ from msgspec import Meta, Raw, Struct, field
 
 from warlockd.model import MAIN_APP, Action, Command, Status, split_name
 from warlockd.schedule.decision import Decision
+from warlockd.schedule.missed import Missed, Watch
+from warlockd.schedule.project import Project
 
 TIME = "time"
 """What a task waits for until its `start_at`."""
@@ -255,6 +257,12 @@ class ScheduleState(Struct, omit_defaults=True):
     mark: Mark | None = None
     decision: Decision | None = None
     """The fate of its latest occurrence."""
+    project: Project | None = None
+    watch: Watch | None = None
+    missed: Missed | None = None
+    missed_total: int = 0
+    boot: str | None = None
+    """The last boot of the host for which an `@boot` has been dealt with."""
 
 
 class Selection(Struct, kw_only=True, forbid_unknown_fields=True):

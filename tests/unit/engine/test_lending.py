@@ -1,6 +1,7 @@
 """Runs that wait for tasks, and lend them their slots and their places in queues."""
 
 import contextlib
+import itertools
 import random
 
 import pytest
@@ -135,7 +136,7 @@ def test_an_endless_recursion_is_stopped(make, monkeypatch):
     monkeypatch.setattr(lending, "MAX_CHAIN", 5)
     bench = make(process={"limit": 1})
     chain = [bench.submit() for _ in range(6)]
-    for parent, child in zip(chain[:4], chain[1:], strict=False):
+    for parent, child in itertools.pairwise(chain[:5]):
         wait(bench, parent, child)
     with pytest.raises(InvalidTask, match="at most 5 runs"):
         wait(bench, chain[4], chain[5])
