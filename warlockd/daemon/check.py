@@ -12,7 +12,7 @@ from warlockd.config.resolve import find_obstacles
 from warlockd.config.resolved import App, Config, Problem
 from warlockd.daemon.access import Access
 from warlockd.daemon.run_specs import build_run_spec, other_user_of
-from warlockd.daemon.unnamed_code import find_unnamed_code
+from warlockd.daemon.unnamed_files import find_unnamed_files
 from warlockd.engine.users import ROOT
 from warlockd.errors import PermissionDenied
 from warlockd.execution.executor import Executor
@@ -82,7 +82,7 @@ class Checker:
     def check(self) -> None:
         if not self._config.system or os.geteuid() == ROOT:
             self.problems += find_obstacles(self._config)
-        unsafe = {problem.app: problem for problem in find_unnamed_code(self._config)}
+        unsafe = {problem.app: problem for problem in find_unnamed_files(self._config)}
         self.problems += unsafe.values()
         for app in self._config.apps.values():
             if app.name not in unsafe:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from warlockd.config.resolve import find_obstacles
 from warlockd.config.resolved import Config
-from warlockd.daemon.unnamed_code import find_unnamed_code
+from warlockd.daemon.unnamed_files import find_unnamed_files
 from warlockd.errors import WarlockdError
 from warlockd.host.locks import PidLock, is_listening, lock_folder
 
@@ -14,7 +14,7 @@ from warlockd.host.locks import PidLock, is_listening, lock_folder
 @contextlib.contextmanager
 def claim(config: Config, pidfile: str | None) -> Iterator[None]:
     """Raises WarlockdError, and disturbs nobody, if one of them is taken or cannot be used."""
-    if obstacles := [*find_obstacles(config), *find_unnamed_code(config)]:
+    if obstacles := [*find_obstacles(config), *find_unnamed_files(config)]:
         raise WarlockdError("\n".join(map(str, obstacles)))
     with contextlib.ExitStack() as held:
         umask = os.umask(0o022)  # Every user must be able to reach the socket, and none to replace it.

@@ -78,7 +78,7 @@ def enter(setup: "Mapping[str, Any]", own_modules: set[str]) -> None:
 def prepare_command(job: "Mapping[str, Any]") -> None:
     """Gives this runner the directory and the variables of its command, which its fork server never has."""
     setup, app_user = job["command_setup"], None
-    directory, env_file = setup["directory"], setup["env_file"]
+    directory, env_file, python = setup["directory"], setup["env_file"], setup["python"]
     if setup["app_user"]:
         from .trust import AppUser
 
@@ -87,15 +87,23 @@ def prepare_command(job: "Mapping[str, Any]") -> None:
             env_file = None
         if app_user.can_change(directory):
             app_user.refuse(directory := setup["empty_directory"])
+        if python and python != sys.executable:
+            try:
+                app_user.check_interpreter(python, {})
+            except CannotStart:
+                python = ""
     variables = dict(os.environ) if setup["base"] is None else setup["base"]
+    own_home = variables.get("HOME")
     if directory:
         _change_directory(directory)
     if env_file:
         variables |= read_env_file(env_file)
     variables |= job["env"]
-    variables |= _path_for(setup["python"], variables)
+    variables |= _path_for(python, variables)
     if app_user:
         variables = app_user.without_own_code(variables)
+        if variables.get("HOME") != own_home and app_user.can_change(variables["HOME"]):
+            variables["HOME"] = setup["empty_directory"]  # Many programs run code that they find in the home.
     _replace_variables(variables)
     if app_user and "command" in job["action"]:
         app_user.check_command(job["action"]["command"], variables)

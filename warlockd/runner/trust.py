@@ -85,7 +85,7 @@ class AppUser:
             return
         folder = os.getcwd()
         for words in _split(command):
-            if words[0] == "cd" and words[1:]:
+            if words[-2:-1] == ["cd"]:
                 folder = os.path.join(folder, words[-1])
             else:
                 self._check_words(words, folder, variables)

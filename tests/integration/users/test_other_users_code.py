@@ -59,6 +59,7 @@ def test_a_command_of_another_user_takes_nothing_that_the_apps_user_can_change(h
     code = host.folder / "code"
     for name in ("boot", "early", "sitecustomize", "json", "shutil"):
         telltales.module(code / f"{name}.py")
+    telltales.module(code / ".local/lib/python3.11/site-packages/usercustomize.py")
     for name in ("bin/id", "tidy", "profile"):
         telltales.script(code / name)
     app = {
@@ -68,14 +69,14 @@ def test_a_command_of_another_user_takes_nothing_that_the_apps_user_can_change(h
         "bootstrap": "boot:job",
         "preload": ["early"],
         "env_file": str(write(code / "env", f"BASH_ENV={code}/profile\nFROM_FILE=1")),
-        "env": {"PATH": f"{code}/bin:/usr/bin", "PYTHONPATH": str(code), "KEPT": "1"},
+        "env": {"PATH": f"{code}/bin:/usr/bin", "PYTHONPATH": str(code), "HOME": str(code), "KEPT": "1"},
     }
     give(code, "shop")
     commands = {
         "plain": ["bash", "-c", "id -u; ls; echo $KEPT$FROM_FILE; python3 -c 'import json'"],
         "program": [f"{code}/tidy"],
         "script": f"true && A=1 nice -n 5 sh {code}/tidy",
-        "relative": f"cd {code}; ./tidy",
+        "relative": f"true && {{ cd {code}; ./tidy; }}",
     }
     jobs = schedules(user, **{tag: {"command": command} for tag, command in commands.items()})
     host.add_app("shop", app=app, schedule=jobs + schedules("shop", own={"command": "./tidy"}))
@@ -184,3 +185,10 @@ def test_roots_own_config_does_not_import_from_a_users_working_directory(host, t
     done = host.cli("root", command, "--config", checkout / "configs/agent.toml", cwd=host.home("alice"))
     assert done.returncode and "root would import from the working directory" in done.stderr
     assert not telltales.users()
+
+
+def test_root_keeps_no_tasks_in_a_home_that_sudo_has_left_as_a_users(host):
+    argv = host.command("root", host.software.python, "-m", "warlockd", "run")
+    env = {**host.software.env, "HOME": str(host.home("alice"))}
+    done = subprocess.run(argv, env=env, cwd="/", capture_output=True, text=True, timeout=PATIENCE)
+    assert done.returncode == 1 and "root would keep its tasks where others can change them" in done.stderr

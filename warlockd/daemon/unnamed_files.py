@@ -1,0 +1,37 @@
+"""Keeping root from running what others have written, only because a default leads to their folder."""
+
+import os
+from collections.abc import Iterator
+
+from warlockd.config.files import existing_part, find_foreign_folder, find_weakness, trusted_writers
+from warlockd.config.resolved import App, Config, Problem
+from warlockd.engine.users import ROOT
+from warlockd.model import Command
+from warlockd.protocol import state_folder
+
+
+def find_unnamed_files(config: Config) -> Iterator[Problem]:
+    """The defaults that would have root trust a folder that others can change.
+
+    The task store is in the home by default, which `sudo -E` leaves as its user's. An app with no `app.path`
+    imports from the working directory.
+    """
+    if os.geteuid() != ROOT:
+        return
+    runtime = existing_part(config.runtime_path)
+    is_default = config.runtime_path == state_folder() and os.path.exists(runtime)
+    if is_default and (weakness := find_weakness(runtime, trusted_writers(config.file))):
+        cause = f"root would keep its tasks where others can change them, since {weakness.partition(':')[0]}"
+        yield Problem(config.file or "(no file)", f"app.runtime_path: {cause}: set it, or use sudo -H")
+    for app in config.apps.values():
+        if app.path_is_set or not _imports_as_root(app):
+            continue
+        if weakness := find_foreign_folder(app.path, config.file):
+            cause = f"root would import from the working directory, and {weakness}"
+            yield Problem(app.file or "", f"app.path: {cause}: set app.path, or start elsewhere", app.name)
+
+
+def _imports_as_root(app: App) -> bool:
+    uses = [(entry.user or app.user, entry.action) for entry in app.schedules]
+    uses += [(app.user, action) for action in (app.bootstrap, app.error_handler, *app.preload) if action]
+    return any(user in (None, "root") and not isinstance(action, Command) for user, action in uses)
