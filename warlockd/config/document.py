@@ -59,6 +59,14 @@ class Document:
         """The tags with a slash. In the main file, one can clash with the name of an app's schedule."""
         return frozenset(entry.tag for entry in self.schedules if entry.tag and "/" in entry.tag)
 
+    def reuse(self, last: "Document") -> None:
+        """Keeps the last version's unchanged schedules, which a reload then need not send or compare."""
+        known = {entry.tag or entry.action: entry for entry in last.schedules}
+        self.schedules = tuple(
+            old if (old := known.get(new.tag or new.action)) and old.is_written_as(new) else new
+            for new in self.schedules
+        )
+
     def leave_out(self, names: Container[str], rival: "Document") -> None:
         """Refuses the tagged schedules with these names, which another file has taken."""
         kept = []
@@ -213,7 +221,7 @@ class _DocumentReader(Reader):
         for index, given in enumerate(layer.schedules):
             path = f"{layer.prefix}schedule[{index}]"
             if not isinstance(given, dict):
-                self.refuse_value(path, given, "write a table, with when and an action or a command")
+                self.refuse(path, "write a table, with when and an action or a command")
                 self._report(None)
                 continue
             values = self.read_table(Schedule, given, f"{path}.")
@@ -241,6 +249,8 @@ class _DocumentReader(Reader):
             self.refuse(path, "has both an action and a command: remove one")
         elif schedule.args and isinstance(schedule.action or schedule.command, Command):
             self.refuse(f"{path}.args", "is only for an action: put a command's arguments in the command")
+        elif schedule.stdin is not None and isinstance(schedule.action, str):
+            self.refuse(f"{path}.stdin", "is only for a command: give an action its input in args")
 
     def _entry(self, schedule: Schedule, settings: Settings, wanted: bool) -> Entry:
         catchup = settings.task.catchup

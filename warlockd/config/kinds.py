@@ -1,7 +1,6 @@
 """The kinds of value that settings take. Each has a name for the manual, a check and a JSON Schema."""
 
 import datetime
-import math
 import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -130,10 +129,6 @@ def _json(value: object, depth: int = 0) -> object:
             _json(item, depth + 1)
     elif isinstance(value, str):
         _string(value.replace("\0", ""))
-    elif isinstance(value, datetime.date | datetime.time):
-        raise ValueError("JSON has no dates or times: put it in double quotes")
-    elif isinstance(value, float) and not math.isfinite(value):
-        raise ValueError("JSON has no NaN or infinity: use a finite number, or text")
     return value
 
 
@@ -210,8 +205,8 @@ LEVEL = choice({**{level.name.lower(): level for level in model.Level}, "warning
 WHEN = Kind("text or number", _when, {"type": ["string", "number"]})
 ACTION = Kind("action", _action, {"anyOf": [*_CALLABLES, _PROGRAM]})
 CALLABLE = Kind("callable", _callable, {"anyOf": _CALLABLES})
-COMMAND = Kind("text or list", lambda value: model.parse_command(_json(value)), _WORDS)
-ARGUMENT = Kind("any JSON value", lambda value: (_json(value),), {}, secret=True)
+COMMAND = Kind("text or list", lambda value: model.parse_command(_json(value)), _WORDS, secret=True)
+ARGUMENT = Kind("any value", lambda value: (_json(value),), {}, secret=True)
 VARIABLES = MapKind("table", _variable, _table({"type": ["string", "integer", "boolean"]}), secret=True)
 QUEUES = MapKind("table", _queue_limit, _table(SLOTS.schema))
 RLIMITS = MapKind(

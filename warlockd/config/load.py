@@ -135,9 +135,9 @@ class ConfigSource:
         return max(sum(map(files.size_of, paths)), applied) <= _SMALL_SIZE
 
     def reusable(self) -> Iterator[object]:
-        """The large objects that a reload keeps as they are if their file has not changed."""
+        """The objects that a reload keeps as they are, if their file or their schedule has not changed."""
         for document in self._applied.values():
-            yield from (document.content, document.schedules, document.origins)
+            yield from (document.content, document.schedules, document.origins, *document.schedules)
 
     def watched(self) -> Steps[set[tuple[str, str | None]]]:
         """Each folder, and the name in it or None for any, where a change could change the config."""
@@ -249,6 +249,8 @@ class ConfigSource:
         if others + len(document.schedules) > MAX_SCHEDULES:
             return [*document.problems, Problem(path, f"schedule: {TOO_MANY}", name)]
         if document.usable and (starting or not document.problems):
+            if last:
+                document.reuse(last)
             self._applied[name] = document
         return document.problems
 

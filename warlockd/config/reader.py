@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from warlockd.config.kinds import MapKind
+from warlockd.config.kinds import ACTION, CALLABLE, Kind, MapKind
 from warlockd.config.schedule_settings import Schedule
 from warlockd.config.settings import Setting, Settings, Table, declared
 from warlockd.config.syntax import REPEATED
@@ -60,7 +60,8 @@ class Reader:
                 try:
                     values[name] = member.kind.parse(value)
                 except ValueError as error:
-                    self._refuse_setting(prefix + key, value, error, member.kind.secret)
+                    is_secret = member.kind.secret or _may_be_command(member.kind, value)
+                    self._refuse_setting(prefix + key, value, error, is_secret)
         return values
 
     def _read_map(self, kind: MapKind, given: object, path: str) -> Values:
@@ -92,6 +93,11 @@ class Reader:
         key = _shorten(key)
         self.refuse(prefix + key, f"unknown setting: {_cure_for_unknown(table, key)}")
         return None
+
+
+def _may_be_command(kind: Kind, value: object) -> bool:
+    """Whether a command, whose arguments may be secrets, has been written in place of a callable."""
+    return kind in (ACTION, CALLABLE) and (isinstance(value, list) or len(str(value).split()) > 1)
 
 
 def overlay(base: SomeTable, values: Values) -> SomeTable:

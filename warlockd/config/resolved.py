@@ -1,10 +1,13 @@
 """The configuration as the daemon uses it: merged and checked, with absolute paths and defaults."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
-from warlockd.model import MAIN_APP, Action, Level
+from warlockd.model import MAIN_APP, Action, Level, printable
 from warlockd.schedule.entry import Entry
+from warlockd.schedule.project import Project
 
 
 @dataclass(frozen=True)
@@ -19,7 +22,7 @@ class Problem:
     """The history key of the schedule that was left out, or None if any of the app's may be missing."""
 
     def __str__(self) -> str:
-        return f"{self.file}: {self.message}"
+        return printable(f"{self.file}: {self.message}")
 
     def view(self) -> dict[str, str | None]:
         """The problem as clients see it."""
@@ -103,9 +106,23 @@ class Config:
     warnings: tuple[Problem, ...]
     """What was ignored without being an error, such as a second schedule with the same tag."""
 
-    @property
+    @cached_property
     def main(self) -> App:
         return self.apps[MAIN_APP]
+
+    @cached_property
+    def projects(self) -> Mapping[str, Project]:
+        """What each app's schedules write on their state and history."""
+        home = self.main.project or os.path.dirname(self.file or "")
+        return {
+            name: Project(name, app.project or self.main.project, home) for name, app in self.apps.items()
+        }
+
+    def owns(self, stored: Project | None) -> bool:
+        """Whether this config may delete what a schedule has left. None names no project."""
+        if stored and stored.path and (present := self.projects.get(stored.app)):
+            return stored.path == present.path
+        return stored is None or stored.home == self.projects[MAIN_APP].home
 
     def settings_of(self, app: str) -> App:
         """The app whose timeout, retries and limits apply. A task without an app gets the main file's."""

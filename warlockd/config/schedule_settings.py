@@ -26,7 +26,11 @@ class Schedule(Table, frozen=True):
         Setting(kinds.COMMAND, "A line for `/bin/sh -c`, or a list of a program and its arguments."),
     ] = None
     args: Annotated[
-        tuple[object, ...], Setting(kinds.ARGUMENT, "Given to `action` as its one argument, even if a list.")
+        tuple[object, ...],
+        Setting(
+            kinds.ARGUMENT,
+            "Given to `action` as its one argument, even if a list. TOML dates and times stay such.",
+        ),
     ] = ()
     stdin: Annotated[
         str | None, Setting(kinds.INPUT, "What `command` reads from its standard input.", default="nothing")

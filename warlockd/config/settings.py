@@ -170,7 +170,8 @@ class Process(Table, frozen=True):
         int,
         Setting(
             kinds.SLOTS,
-            "The most executions of schedules that run at once. One schedule holds at most half.",
+            "The most executions of schedules that run at once. One schedule holds at most half. "
+            "Error handlers have as many slots again.",
             main_only=True,
         ),
     ] = 32

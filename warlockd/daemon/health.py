@@ -12,17 +12,17 @@ from warlockd.config.resolved import Config
 from warlockd.daemon.access import Caller
 from warlockd.daemon.api.schedules import ScheduleApi
 from warlockd.daemon.metrics import Metrics, histogram_view
-from warlockd.engine import backlog
-from warlockd.engine.admission import QUEUE_GATE
+from warlockd.engine import backlog, gates
 from warlockd.engine.engine import Engine
 from warlockd.engine.schedules import Schedule
+from warlockd.host.log import Log
 from warlockd.host.loop import Loop
 from warlockd.model import Status
 from warlockd.steps import Steps, pieces
 from warlockd.store.interface import TaskStore
 from warlockd.store.records import Pool
 
-_MAX_FAILING = 20
+_MAX_LISTED = 20
 _MAX_UPCOMING = 10
 _SCHEDULES_PER_STEP = 250
 
@@ -32,6 +32,7 @@ class _ScheduleSurvey(NamedTuple):
 
     counts: replies.ScheduleCounts
     failing: list[Schedule]
+    missed: list[Schedule]
     upcoming: list[Schedule]
 
 
@@ -46,6 +47,7 @@ class Health:
         schedule_api: ScheduleApi,
         config: Callable[[], Config],
         loop: Loop,
+        log: Log | None = None,
     ) -> None:
         self._engine = engine
         self._store = store
@@ -53,6 +55,7 @@ class Health:
         self._schedule_api = schedule_api
         self._config = config
         self._loop = loop
+        self._log = log
         self._started = loop.clock.wall()
 
     def line(self) -> str:
@@ -64,7 +67,7 @@ class Health:
         ]
         if self._config().problems:
             parts.append("part of the config is refused: see `warlockd status`")
-        return ", ".join(parts + self._engine.errors())
+        return ", ".join(parts + self._troubles(None))
 
     def report(self, caller: Caller) -> Steps[replies.DaemonStatus]:
         queue = self._engine.queue
@@ -84,12 +87,14 @@ class Health:
             "timezone": config.timezone,
             "problems": [str(problem) for problem in problems],
             "refused": [problem.view() for problem in problems],
-            "troubles": self._engine.errors(),
+            "troubles": self._troubles(caller.scope),
+            "store_troubles": len(self._engine.store_errors()),
             "slots": {
                 "tasks": {"used": slots.used_in(Pool.TASKS), "limit": config.limit},
                 "schedules": {"used": slots.used_in(Pool.SCHEDULES), "limit": config.schedule_limit},
+                "handlers": {"used": slots.used_in(Pool.HANDLERS), "limit": slots.limit_of(Pool.HANDLERS)},
                 "queues": {
-                    name: {"used": slots.holders_of(QUEUE_GATE + name), "limit": cap}
+                    name: {"used": slots.holders_of(gates.QUEUE + name), "limit": cap}
                     for name, cap in config.queues.items()
                 },
             },
@@ -109,15 +114,22 @@ class Health:
             },
             "schedules": schedules.counts,
             "failing": list(map(self._schedule_api.view, schedules.failing)),
+            "missed": list(map(self._schedule_api.view, schedules.missed)),
             "upcoming": list(map(self._schedule_api.view, schedules.upcoming)),
             "runs": self._metrics.runs(caller.scope),
             "start_delay": self._metrics.start_delay(caller.scope),
             "loop_lag": histogram_view([self._loop.lag]),
         }
 
+    def _troubles(self, owner: int | None) -> list[str]:
+        of_log = self._log and self._log.error
+        return self._engine.errors(owner) + ([of_log] if of_log else [])
+
     def _survey_schedules(self, caller: Caller) -> Steps[_ScheduleSurvey]:
         total = paused = 0
         failing: list[Schedule] = []
+        overdue: list[Schedule] = []
+        recovered: list[Schedule] = []
         coming: list[tuple[float, Schedule]] = []
         for piece in pieces(list(self._engine.scheduler.schedules.values()), _SCHEDULES_PER_STEP):
             for schedule in self._schedule_api.visible(caller, piece):
@@ -125,6 +137,8 @@ class Health:
                 total += 1
                 if state.recent and state.recent[-1].status.is_failure:
                     failing.append(schedule)
+                if state.missed:
+                    (overdue if schedule.is_overdue else recovered).append(schedule)
                 if state.paused:
                     paused += 1
                 elif start := schedule.next_start:
@@ -132,8 +146,12 @@ class Health:
             coming = heapq.nsmallest(_MAX_UPCOMING, coming, key=itemgetter(0))
             if len(piece) == _SCHEDULES_PER_STEP:
                 yield
+        missed = overdue + recovered
         counts = replies.ScheduleCounts(total=total, paused=paused, failing=len(failing))
-        return _ScheduleSurvey(counts, failing[:_MAX_FAILING], [schedule for _, schedule in coming])
+        if missed:
+            counts["missed"], counts["overdue"] = len(missed), len(overdue)
+        upcoming = [schedule for _, schedule in coming]
+        return _ScheduleSurvey(counts, failing[:_MAX_LISTED], missed[:_MAX_LISTED], upcoming)
 
     def _count_tasks(self, owner: int | None) -> dict[str, int]:
         counts: Counter[Status] = Counter()

@@ -3,8 +3,9 @@
 import contextlib
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import cache
 
 from warlockd.config.resolved import Config
 from warlockd.host.clock import Clock
@@ -15,11 +16,13 @@ from warlockd.schedule.catchup import Ruling
 from warlockd.schedule.decision import Reason
 from warlockd.schedule.entry import CatchupPolicy, Entry
 from warlockd.schedule.record import Record
+from warlockd.schedule.words import count
 from warlockd.store.history import History
 from warlockd.store.interface import TaskStore
 from warlockd.store.records import Mark, ScheduleState
 
 _RETRY_SECONDS = 1.0
+_RECORDS_PER_WRITE = 1000
 
 
 class Tracker:
@@ -37,6 +40,7 @@ class Tracker:
         self._file: History | None = None
         self._held = contextlib.ExitStack()
         self._has_news = False
+        self._is_gathering = False
 
     @property
     def error(self) -> str | None:
@@ -49,8 +53,12 @@ class Tracker:
         history = self.follow_config()
         if not history:
             return []
-        records = history.all()
-        history.prune({entry.key for entry in entries} | self._keys_in_doubt(records))
+        for entry in entries:
+            history.claim(entry.key, self._config().projects[entry.app])
+        records, foreign = history.all(), self._foreign_keys(history)
+        history.prune({entry.key for entry in entries} | self._keys_in_doubt(records) | foreign)
+        if foreign:
+            self._log.log(Level.INFO, f"Keeping {count(len(foreign), 'history record')} of other projects")
         for entry in entries:
             state, written = states.get(entry.key), records.get(entry.key)
             if state and state.mark and written and _is_ahead(state.mark, written, entry, now):
@@ -67,18 +75,24 @@ class Tracker:
         for ruling in rulings:
             self._carry_out(history, ruling)
         history.compact()
-        if count := sum(ruling.rule is Reason.CATCH_UP for ruling in rulings):
-            self._log.log(Level.NOTICE, catchup.scheduled_message(count))
+        if total := sum(ruling.rule is Reason.CATCH_UP for ruling in rulings):
+            self._log.log(Level.NOTICE, catchup.scheduled_message(total))
         return rulings
 
     def take_up(self, entry: Entry, now: float) -> None:
         """For a schedule that a reload has added or retimed. A reload catches nothing up."""
         if history := self.history:
+            history.claim(entry.key, self._config().projects[entry.app])
             ruling = catchup.decide(entry, history.get(entry.key), now, now)
             if ruling.is_new_baseline:
                 self._carry_out(history, ruling)
             elif ruling.is_behind:
                 history.baseline(entry, ruling.latest)
+
+    def move(self, entry: Entry) -> None:
+        """For a schedule whose `app.path` a reload has changed. It takes its record along."""
+        if self.history:
+            self.history.label(entry.key, self._config().projects[entry.app])
 
     def write(self, entry: Entry, mark: Mark) -> None:
         if not (history := self.history):
@@ -94,10 +108,24 @@ class Tracker:
             history.mark_started(entry, mark.due, mark.catchup, mark.started, through=through)
             history.mark_finished(entry, mark.status, mark.exit_code, mark.finished)
 
+    @contextlib.contextmanager
+    def gathering(self) -> Iterator[None]:
+        """Inside it, baselines are written many at a time, and not with a sync in each turn."""
+        self._is_gathering = True
+        try:
+            yield
+        finally:
+            self._is_gathering = False
+
     def flush(self) -> None:
+        if not self._file:
+            return
         now = self._clock.monotonic()
-        is_pausing = now < self.retry_at < math.inf
-        if self._file and (self._has_news or not is_pausing):
+        is_gathering = (
+            self._is_gathering and self._file.unwritten < _RECORDS_PER_WRITE and self.retry_at == math.inf
+        )
+        is_pausing = is_gathering or now < self.retry_at < math.inf
+        if self._has_news or not is_pausing:
             self._has_news = False
             self.retry_at = math.inf if self._file.flush() else now + _RETRY_SECONDS
 
@@ -106,7 +134,7 @@ class Tracker:
         self.history = self._file = None
 
     def follow_config(self) -> History | None:
-        """With catch-up off it empties the history, so that turning it on again runs nothing."""
+        """With catch-up off it deletes the project's records, so that turning it on again runs nothing."""
         config, log = self._config(), self._log
         if not self._file and (config.catchup or os.path.exists(config.history_file)):
             self._file = History.open(config.history_file, log, write=True)
@@ -115,10 +143,14 @@ class Tracker:
                 self._held.enter_context(self._file.batch())
         if config.catchup and not self._file:
             log.log(Level.ERROR, catchup.DISABLED_MESSAGE)
-        if self._file and not config.catchup and self._file.clear():
+        if self._file and not config.catchup and self._file.clear(keep=self._foreign_keys(self._file)):
             log.log(Level.NOTICE, "Emptying the schedule history, since catch-up is off")
         self.history = self._file if config.catchup else None
         return self.history
+
+    def _foreign_keys(self, history: History) -> set[str]:
+        owns = cache(self._config().owns)
+        return {key for key, project in history.projects().items() if not owns(project)}
 
     def _keys_in_doubt(self, records: Mapping[str, Record]) -> set[str]:
         """A schedule that may have been left out for a mistake in its file keeps its history."""

@@ -6,19 +6,22 @@ keep its history.
 
 from collections.abc import Callable
 
-import msgspec
+from msgspec import Raw
 from msgspec.structs import replace
 
+from warlockd import values
 from warlockd.config.resolved import Config
 from warlockd.engine.history import Tracker
 from warlockd.engine.lifecycle import Ending
+from warlockd.engine.projects import awaited_project
 from warlockd.engine.queue import Queue
 from warlockd.engine.schedules import BootRun, Schedule
 from warlockd.engine.users import Users
 from warlockd.errors import InvalidTask, PermissionDenied
+from warlockd.host.boot import boot_id
 from warlockd.host.clock import Clock
 from warlockd.host.log import Log, fields_for
-from warlockd.model import Level, Status, format_duration
+from warlockd.model import MAIN_APP, Level, Status, format_duration
 from warlockd.protocol import new_ids
 from warlockd.schedule import catchup
 from warlockd.schedule.decision import Decision, Reason
@@ -56,6 +59,7 @@ class Occurrences:
         clock: Clock,
         log: Log,
     ) -> None:
+        self.boot_id = boot_id()
         self._store = store
         self._queue = queue
         self._tracker = tracker
@@ -67,13 +71,16 @@ class Occurrences:
     def owner_of(self, schedule: Schedule) -> int | None:
         """None if its user no longer exists."""
         try:
-            return self._uid(schedule.entry)
+            return self._owner(schedule.entry)
         except PermissionDenied:
             return None
 
+    def is_done_for_boot(self, schedule: Schedule) -> bool:
+        return schedule.entry.when.once_per_boot and schedule.state.boot == (self.boot_id or "")
+
     def executions(self, schedule: Schedule, newest: int | None = None) -> list[Task]:
         """The unfinished ones, oldest first."""
-        return self._store.unfinished_in_series(schedule.key, newest)
+        return self._store.unfinished_in_series(schedule.key, newest) if schedule.may_have_tasks else []
 
     def fire(self, schedule: Schedule, now: float) -> None:
         """Its next start has come. After a suspend or a step of the clock, only the latest overdue runs."""
@@ -89,7 +96,7 @@ class Occurrences:
             )
 
     def boot(self, schedule: Schedule, run: BootRun) -> None:
-        """The delay of its `@reboot` run, or of its catch-up, has passed."""
+        """The delay of its run at the start, or of its catch-up, has passed."""
         schedule.boot_run = None
         if run.missed is None:
             self._fall_due(schedule, self._now() - schedule.entry.offset, Kind.OCCURRENCE)
@@ -137,7 +144,7 @@ class Occurrences:
                     new.task, submitted=task.submitted, changed=task.changed, occurrence=task.occurrence
                 )
                 self._queue.record(Update(task, edited, payload=new.payload))
-            elif task.status is Status.PENDING and task.owner != owner:
+            elif task.status is Status.PENDING and self._disowned(schedule, task):
                 self._check_owner(schedule, task)
             elif not task.runs and task.may_overlap != may_overlap:
                 self._queue.record(Update(task, replace(task, may_overlap=may_overlap)))
@@ -146,16 +153,20 @@ class Occurrences:
         entry, now = schedule.entry, self._now()
         if late >= _LATE:
             self.say(schedule, Level.WARN, f"starts {format_duration(late)} late")
+        if (missed := schedule.state.missed) and not missed.has_run_since and task.attempts == 1:
+            schedule.state.missed = missed._replace(has_run_since=True)
+            self._store.record(schedule.state)
         if task.attempts > 1 or task.kind is Kind.MANUAL:
             return
         if task.kind is Kind.CATCHUP:
             message = catchup.running_message(entry, task.due)
-            self._log.log(Level.NOTICE, message, fields_for(entry.tag, entry.app, task.id))
+            self._log.log(Level.NOTICE, message, self._fields(schedule, task.id))
             reason = "it was missed while the daemon was not running"
             decision = Decision(now, task.due, "catchup", Reason.CATCH_UP, reason, missed=True)
         else:
             lateness = f", and started {format_duration(late)} late" if late >= 1 else ""
             decision = Decision(now, task.due, "run", Reason.DUE, f"it fell due{lateness}")
+        self._use_up_boot(schedule)
         self._save(schedule, schedule.note_start(task, decision))
 
     def ended(self, schedule: Schedule, ending: Ending) -> None:
@@ -168,8 +179,12 @@ class Occurrences:
             self._save(schedule, schedule.note_end(task, ending.run.exit_code if ending.run else None))
 
     def say(self, schedule: Schedule, level: Level, predicate: str) -> None:
-        entry = schedule.entry
-        self._log.log(level, f"Schedule '{entry.name}' {predicate}", fields_for(entry.tag, entry.app))
+        self._log.log(level, f"Schedule '{schedule.entry.name}' {predicate}", self._fields(schedule))
+
+    def _fields(self, schedule: Schedule, task_id: str | None = None) -> dict[str, str]:
+        owner = self.owner_of(schedule)
+        user = "" if owner is None else self._users.name_of(owner)
+        return fields_for(schedule.entry.tag, schedule.entry.app, task_id, user)
 
     def _fall_due(self, schedule: Schedule, due: float, kind: Kind) -> None:
         entry, now, executions = schedule.entry, self._now(), self.executions(schedule, _NEWEST)
@@ -204,23 +219,33 @@ class Occurrences:
             schedule, _LEVELS.get(code, Level.NOTICE), f"skips its execution at {time}, because {reason}"
         )
         decision = Decision(self._now(), due, "skip", code, reason, missed=due < schedule.known_since)
+        self._use_up_boot(schedule)
         self._save(schedule, schedule.note_skip(decision))
+
+    def _use_up_boot(self, schedule: Schedule) -> None:
+        """This is stored with the start or the skip, so a kill neither repeats the run nor loses it."""
+        if schedule.entry.when.once_per_boot:
+            schedule.state.boot = self.boot_id
 
     def _save(self, schedule: Schedule, new_mark: Mark | None) -> None:
         self._store.record(schedule.state)
         if new_mark and schedule.is_tracked:
             self._tracker.write(schedule.entry, new_mark)
 
-    def _check_owner(self, schedule: Schedule, task: Task) -> bool:
-        """Cancels a pending task whose schedule has another user now, who must not get its settings."""
-        if self.owner_of(schedule) == task.owner:
-            return True
-        self.say(schedule, Level.WARN, f"has another user now, so its execution {task.id} ends here")
-        self._queue.cancel([task])
-        return False
+    def _disowned(self, schedule: Schedule, task: Task) -> str | None:
+        """What the schedule has changed since the task was made, so that the task cannot go on."""
+        if self.owner_of(schedule) != task.owner:
+            return "user"
+        return "app.path" if awaited_project(task, self._config()) else None
 
-    def _uid(self, entry: Entry) -> int:
-        return self._users.uid_of(entry.user or self._config().settings_of(entry.app).user)
+    def _check_owner(self, schedule: Schedule, task: Task) -> None:
+        """Cancels a pending task that another user would get, or that would hold up its schedule for ever."""
+        if what := self._disowned(schedule, task):
+            self.say(schedule, Level.WARN, f"has another {what} now, so its execution {task.id} ends here")
+            self._queue.cancel([task])
+
+    def _owner(self, entry: Entry) -> int:
+        return self._users.owner_of(entry.user or self._config().settings_of(entry.app).user)
 
     def _draft(
         self,
@@ -231,11 +256,13 @@ class Occurrences:
         start_at: float,
         occurrence: float | None = None,
     ) -> Insert:
-        entry, now = schedule.entry, self._now()
+        entry, now, config = schedule.entry, self._now(), self._config()
+        schedule.may_have_tasks = True
+        params, types = values.encode(entry.params)
         task = Task(
             id=task_id,
             kind=kind,
-            owner=self._uid(entry),
+            owner=self._owner(entry),
             app=entry.app,
             action=str(entry.action),
             submitted=now,
@@ -248,10 +275,13 @@ class Occurrences:
             relative=True,
             occurrence=occurrence,
             may_overlap=entry.overlap == "allow",
+            project=config.settings_of(entry.app).project,
+            main_project="" if entry.app == MAIN_APP else config.main.project,
         )
         payload = Payload(
             encode_action(entry.action),
-            msgspec.Raw(msgspec.json.encode(entry.params)),
+            Raw(params.encode()),
+            params_types=Raw((types or "null").encode()),
             env=dict(entry.env),
             timeout=entry.timeout,
             retries=entry.retries,

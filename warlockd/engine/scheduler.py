@@ -5,6 +5,7 @@ import heapq
 import math
 from collections import Counter, deque
 from collections.abc import Callable
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -13,7 +14,9 @@ from warlockd.engine import lifecycle
 from warlockd.engine.history import Tracker
 from warlockd.engine.lifecycle import Ending
 from warlockd.engine.occurrences import PAUSED, Occurrences
+from warlockd.engine.outage import account_for_outage
 from warlockd.engine.queue import Observer, Queue
+from warlockd.engine.schedule_states import ScheduleStates, schedule_key
 from warlockd.engine.schedules import BootRun, Schedule
 from warlockd.engine.timeline import Timeline
 from warlockd.engine.users import Users
@@ -26,12 +29,13 @@ from warlockd.schedule.catchup import Ruling
 from warlockd.schedule.decision import Decision, Reason
 from warlockd.schedule.entry import Entry
 from warlockd.steps import Steps, finish, pieces
-from warlockd.store.changes import ForgetSchedule, Update
+from warlockd.store.changes import Update
 from warlockd.store.interface import TaskStore
 from warlockd.store.records import Payload, ScheduleState, Task
 
 _MAX_PER_TURN = 50
 _SCHEDULES_PER_STEP = 50
+_STATES_PER_STEP = 500
 _STOPPED = "it was still waiting to start when the daemon stopped"
 
 
@@ -52,6 +56,7 @@ class Scheduler(Observer):
         self.schedules: dict[str, Schedule] = {}
         self.started_at = math.inf
         self._store = store
+        self._states = ScheduleStates(store, config)
         self._queue = queue
         self._config = config
         self._clock = clock
@@ -69,38 +74,49 @@ class Scheduler(Observer):
     @property
     def delay(self) -> float:
         """Seconds until there is something to do."""
-        if self._queue.is_stopping:
+        if not self.schedules or self._queue.is_stopping:
             return math.inf
         return 0 if self._to_aim else min(self._boot_delay(), self._timeline.next_time - self._clock.wall())
 
     def with_tag(self, tag: str) -> list[Schedule]:
-        """In any app. A schedule that has no tag goes by its name."""
+        """In any app. A schedule that has no tag goes by its name, or by its command."""
         return [self.schedules[key] for key in self._keys_by_tag.get(tag, ()) if key in self.schedules]
+
+    def of_series(self, series: str | None) -> Schedule | None:
+        """The configured schedule that has these executions."""
+        schedule = self.schedules.get(schedule_key(series or ""))
+        return schedule if schedule and schedule.key == series else None
 
     def start(self, interrupted: list[Task]) -> None:
         """`interrupted` is what the last daemon died with."""
-        config, entries, states = self._config(), finish(self._configured()), self._store.schedule_states()
-        if not config.problems:
-            self._store.record(*map(ForgetSchedule, states.keys() - entries.keys()))
+        config, entries = self._config(), finish(self._configured())
+        states = self._states.load(entries, self.occurrences.boot_id)
         unfinished = self._take_over_executions(entries, states)
         now = self.started_at = self._clock.wall()
+        busy = set(unfinished.values())
         for key, entry in entries.items():
-            state = states.get(key) or ScheduleState(key)
+            state = states[key]
             if state.mark and state.mark.task_id not in unfinished:
                 state.mark.task_id = None
-            schedule = self.schedules[key] = Schedule(entry, state, now)
-            if entry.when.at_boot:
+            schedule = self.schedules[key] = Schedule(entry, state, now, may_have_tasks=state.key in busy)
+            if entry.when.at_boot and not self.occurrences.is_done_for_boot(schedule):
                 schedule.boot_run = BootRun(now + config.boot_delay + entry.offset)
         for task in interrupted:
             # Its history stays as `running`, which is how the catch-up rules know of a daemon's death.
-            if task.status.is_over and (found := self.schedules.get(task.series or "")):
+            if task.status.is_over and (found := self.of_series(task.series)):
                 found.remember(task)
                 self._store.record(found.state)
         tracked = [schedule.entry for schedule in self.schedules.values() if schedule.is_tracked]
+        records = {}
         for ruling in self.tracker.start(tracked, states, now):
-            self._follow(self.schedules[ruling.entry.key], ruling)
-        for key in set(unfinished.values()) & entries.keys():
-            self.occurrences.review(self.schedules[key])
+            self._follow(schedule := self.schedules[ruling.entry.key], ruling)
+            records[schedule.key] = ruling.record
+        changed = set(account_for_outage(self.schedules.values(), records, now, self._log))
+        self._store.record(
+            *(each.state for each in self.schedules.values() if self._label(each) or each in changed)
+        )
+        for schedule in filter(None, map(self.of_series, busy)):
+            self.occurrences.review(schedule)
         lag = self._clock.monotonic() - self._clock.wall()
         for place, schedule in enumerate(self.schedules.values()):
             self._timeline.update(schedule)
@@ -109,18 +125,23 @@ class Scheduler(Observer):
 
     def reload(self) -> Steps[str]:
         """Takes up the config's schedules, leaving the unchanged ones alone. Returns what changed."""
+        with self.tracker.gathering():
+            return (yield from self._reload())
+
+    def _reload(self) -> Steps[str]:
         entries = yield from self._configured()
         changes: dict[str, list[str]] = {"added": [], "changed": [], "removed": []}
         had_history = bool(self.tracker.history)
         self.tracker.follow_config()
         yield
-        in_order = {}
+        in_order, unsaved = {}, []
         for piece in pieces(entries.items(), _SCHEDULES_PER_STEP):
             for key, entry in piece:
                 old = self.schedules.get(key)
-                if not old or old.entry != entry:
+                if not old or (old.entry is not entry and old.entry != entry):
                     changes["changed" if old else "added"].append(entry.name)
-                self._take_up(key, entry, had_history)
+                if self._take_up(key, entry, had_history):
+                    unsaved.append(self.schedules[key])
                 in_order[key] = self.schedules[key]
             yield
         for keys in pieces([*self._removed, *self.schedules], _SCHEDULES_PER_STEP):
@@ -128,12 +149,18 @@ class Scheduler(Observer):
                 if key in self.schedules and key not in entries:
                     changes["removed"].append(self.schedules[key].entry.name)
                     self._retire(self.schedules[key])
-                    self._removed[key] = self.schedules.pop(key)
+                    removed = self._removed[key] = self.schedules.pop(key)
+                    removed.unwatch()
+                    unsaved.append(removed)
                 if key in self._removed and not self.occurrences.executions(self._removed[key], 1):
                     del self._removed[key]
             yield
         self.schedules = in_order
-        for key in self._store.scheduled_series():  # An app's user may have changed, and no schedule.
+        # In the order of their keys, each turn's writes fall on a few pages of the file.
+        for changed in pieces(sorted(unsaved, key=attrgetter("state.key")), _STATES_PER_STEP):
+            self._store.record(*(schedule.state for schedule in changed))
+            yield
+        for key in self._store.scheduled_series():
             if schedule := self._find(key):
                 self.occurrences.review(schedule)
             yield
@@ -141,15 +168,12 @@ class Scheduler(Observer):
 
     def fire(self) -> None:
         """Inserts the tasks that are due, up to what one turn should do."""
-        if self.delay > 0:
+        if not self.schedules or self.delay > 0:
             return
         now = self._clock.wall()
         for _ in range(min(len(self._to_aim), _MAX_PER_TURN)):
             schedule = self._to_aim.popleft()
-            if (
-                self.schedules.get(schedule.key) is schedule
-                and (schedule.next_regular_start or math.inf) > now
-            ):
+            if self.of_series(schedule.key) is schedule and (schedule.next_regular_start or math.inf) > now:
                 schedule.aim(self._stepped_to)
                 self._timeline.update(schedule)
         for _ in range(_MAX_PER_TURN):
@@ -179,7 +203,7 @@ class Scheduler(Observer):
     def close(self) -> None:
         """An execution that awaits a retry has not been cut off, so the history says how its run ended."""
         with contextlib.suppress(Unavailable):
-            for schedule in filter(None, map(self.schedules.get, self._store.scheduled_series())):
+            for schedule in filter(None, map(self.of_series, self._store.scheduled_series())):
                 mark = schedule.state.mark
                 task = self._store.get(mark.task_id) if mark and mark.task_id else None
                 if mark and task and task.status is Status.PENDING and schedule.is_tracked:
@@ -199,28 +223,36 @@ class Scheduler(Observer):
     def _boot_delay(self) -> float:
         return self._boot_runs[0][0] - self._clock.monotonic() if self._boot_runs else math.inf
 
-    def _find(self, key: str | None) -> Schedule | None:
-        return self.schedules.get(key or "") or self._removed.get(key or "")
+    def _find(self, series: str | None) -> Schedule | None:
+        key = schedule_key(series or "")
+        schedule = self.schedules.get(key) or self._removed.get(key)
+        return schedule if schedule and schedule.key == series else None
+
+    def _label(self, schedule: Schedule) -> bool:
+        """Notes whose the schedule's state is. Returns whether that is a change."""
+        was, schedule.state.project = schedule.state.project, self._config().projects[schedule.entry.app]
+        return was != schedule.state.project
 
     def _take_over_executions(
         self, entries: dict[str, Entry], states: dict[str, ScheduleState]
     ) -> dict[str, str]:
-        """Returns the schedule's key for each task that goes on: retries, and what `run-now` promised.
+        """Returns the series of each task that goes on: retries, and what `run-now` promised.
 
         An occurrence that never started was simply missed. It gives up its due time, and is left to catch-up.
         """
         unfinished = {}
-        for key in self._store.scheduled_series():
-            for task in self._store.unfinished_in_series(key):
+        for series in self._store.scheduled_series():
+            key = schedule_key(series)
+            state = states[key] if key in states and states[key].key == series else None
+            for task in self._store.unfinished_in_series(series):
                 if task.is_waiting_occurrence:
                     missed = lifecycle.cancelled(task, self._clock.wall())
                     self._queue.record(Update(task, replace(missed, occurrence=None)))
-                    if key in entries and not entries[key].when.recurs:  # No rule of catch-up speaks of it.
-                        state = states.setdefault(key, ScheduleState(key))
+                    if state and not entries[key].when.recurs:  # No rule of catch-up speaks of it.
                         state.decision = Decision(missed.changed, task.due, "skip", Reason.STOPPED, _STOPPED)
                         self._store.record(state)
                 else:
-                    unfinished[task.id] = key
+                    unfinished[task.id] = series
         return unfinished
 
     def _follow(self, schedule: Schedule, ruling: Ruling) -> None:
@@ -239,28 +271,39 @@ class Scheduler(Observer):
             )
             self._store.record(state)
 
-    def _take_up(self, key: str, entry: Entry, had_history: bool) -> None:
-        schedule, now = self.schedules.get(key), self._clock.wall()
-        is_retimed = not schedule or schedule.entry.when != entry.when
+    def _take_up(self, key: str, entry: Entry, had_history: bool) -> bool:
+        """Returns whether the schedule's state has changed."""
+        schedule = self.schedules.get(key)
+        is_same = schedule and schedule.entry is entry and had_history == bool(self.tracker.history)
+        if schedule and is_same and schedule.state.project == self._config().projects[entry.app]:
+            return False
+        now = self._clock.wall()
+        is_added, is_retimed = not schedule, not schedule or schedule.entry.when != entry.when
         if not schedule:
             if schedule := self._removed.pop(key, None):
                 schedule.aim(now)
             else:
-                schedule = Schedule(
-                    entry, self._store.schedule_states([key]).get(key) or ScheduleState(key), now
-                )
+                state = self._states.find(key, entry)
+                schedule = Schedule(entry, state, now, may_have_tasks=state != ScheduleState(state.key))
             self.schedules[key] = schedule
         if schedule.entry.when != entry.when:
             self._retire(schedule)
             schedule.retime(entry, now)
-        is_edited = schedule.entry != entry
+        has_new_offset = schedule.entry.jitter != entry.jitter
         schedule.entry = entry
-        if is_edited:
-            self.occurrences.review(schedule)
-        if is_retimed or is_edited:
+        if is_retimed:
+            watch = schedule.state.watch
+            if entry.when.once_per_boot and not (watch and entry.when.is_written(*watch[:2])):
+                schedule.state.boot = self.occurrences.boot_id  # It has come too late for this boot.
+            schedule.watch_from(now - entry.offset)
+        has_moved = self._label(schedule)
+        if is_retimed or has_new_offset:
             self._timeline.update(schedule)
+        if schedule.is_tracked and has_moved and had_history and not is_added:
+            self.tracker.move(entry)
         if schedule.is_tracked and (is_retimed or not had_history):
             self.tracker.take_up(entry, now)
+        return has_moved or is_retimed
 
     def _retire(self, schedule: Schedule) -> None:
         schedule.boot_run = None
@@ -282,7 +325,8 @@ class Scheduler(Observer):
                         if recurs and config.catchup:
                             self._log.log(*catchup.same_identity_warning(entry))
                     entries[key] = entry
-                    keys_by_tag.setdefault(entry.tag or entry.name, []).append(key)
+                    for alias in entry.aliases:
+                        keys_by_tag.setdefault(alias, []).append(key)
                 yield
         self._keys_by_tag = keys_by_tag
         return entries

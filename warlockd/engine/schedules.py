@@ -8,6 +8,7 @@ from warlockd.model import Status
 from warlockd.schedule import record
 from warlockd.schedule.decision import Decision
 from warlockd.schedule.entry import Entry
+from warlockd.schedule.missed import Missed, Watch
 from warlockd.schedule.progress import Progress
 from warlockd.store.records import Kind, Mark, Result, ScheduleState, Task
 
@@ -15,7 +16,7 @@ _RECENT_RESULTS = 20
 
 
 class BootRun(NamedTuple):
-    """The run of an `@reboot`, or a catch-up, that waits out `task.boot_delay`."""
+    """The run of an `@reboot` or an `@boot`, or a catch-up, that waits out `task.boot_delay`."""
 
     at: float
     missed: float | None = None
@@ -25,12 +26,28 @@ class BootRun(NamedTuple):
 class Schedule:
     """A schedule's memory. It changes only itself: its executions are tasks, and are in the store."""
 
-    __slots__ = ("_handled_through", "boot_run", "entry", "known_since", "progress", "state", "ticket")
+    __slots__ = (
+        "_handled_through",
+        "awaited",
+        "boot_run",
+        "entry",
+        "known_since",
+        "may_have_tasks",
+        "progress",
+        "state",
+        "ticket",
+    )
 
-    def __init__(self, entry: Entry, state: ScheduleState, now: float) -> None:
+    def __init__(
+        self, entry: Entry, state: ScheduleState, now: float, *, may_have_tasks: bool = True
+    ) -> None:
         self.entry = entry
         self.state = state
+        self.may_have_tasks = may_have_tasks
+        """False until its first execution under this daemon, which spares a reload many queries."""
         self.boot_run: BootRun | None = None
+        self.awaited: Missed | None = None
+        """The occurrences that its coming catch-up stands for."""
         self.ticket: int | None = None
         """Tells its entry in the scheduler's timeline from outdated ones."""
         # The skips are what no task records. A stored one may be about another `when`, or another clock.
@@ -43,12 +60,13 @@ class Schedule:
 
     @property
     def key(self) -> str:
+        """The series of its executions."""
         return self.state.key
 
     @property
     def is_tracked(self) -> bool:
         """Whether the history has a record for it. Of schedules with one identity, only the first is."""
-        return self.entry.when.recurs and self.state.key == self.entry.key
+        return self.entry.when.recurs and "#" not in self.state.key
 
     @property
     def next_regular_start(self) -> float | None:
@@ -59,6 +77,26 @@ class Schedule:
     def next_start(self) -> float | None:
         return self.boot_run.at if self.boot_run else self.next_regular_start
 
+    @property
+    def is_overdue(self) -> bool:
+        """Whether it has missed an occurrence, and has not run since."""
+        missed = self.state.missed
+        return bool(missed and not missed.has_run_since and not self.state.paused)
+
+    def watch_from(self, due: float) -> None:
+        """From now on, an occurrence later than this that leaves no mark has been missed."""
+        self.state.watch = Watch(self.entry.when.text, self.entry.when.timezone, due)
+
+    def unwatch(self) -> None:
+        """While it is not configured, it misses nothing."""
+        self.state.watch, self.state.missed = Watch("", "", 0), None
+
+    def note_missed(self, missed: Missed) -> None:
+        self.state.missed_total += missed.number
+        if earlier := self.state.missed:
+            missed = Missed(earlier.number + missed.number, earlier.first, missed.last)
+        self.state.missed = missed
+
     def aim(self, now: float) -> None:
         """Looks ahead from now, with no regard for what is overdue."""
         self.progress.aim(now - self.entry.offset)
@@ -66,6 +104,7 @@ class Schedule:
     def retime(self, entry: Entry, now: float) -> None:
         """Starts afresh with another `when`."""
         self.entry, self.state.mark, self.state.decision = entry, None, None
+        self.state.missed = self.awaited = None
         self._begin(now)
 
     def await_catchup(self, at: float, missed: float, latest: float) -> None:
@@ -81,7 +120,7 @@ class Schedule:
             handled_through=self._handle(task.due, decision.at),
             task_id=task.id,
         )
-        self.state.decision = decision
+        self.state.decision, self.awaited = decision, None
         return mark
 
     def note_skip(self, decision: Decision) -> Mark:
@@ -91,7 +130,9 @@ class Schedule:
         if not (mark and mark.task_id and mark.due <= through):
             mark = Mark(self.entry.when.text, decision.due, record.SKIPPED)
         mark = self.state.mark = replace(mark, handled_through=through)
-        self.state.decision = decision
+        if self.awaited and decision.missed and not self.state.paused:
+            self.note_missed(self.awaited)
+        self.state.decision, self.awaited = decision, None
         return mark
 
     def note_end(self, task: Task, exit_code: int | None) -> Mark | None:

@@ -11,6 +11,7 @@ from warlockd.client.results import Task
 from warlockd.errors import InvalidTask, UnknownTask
 from warlockd.model import Status
 from warlockd.reports import phrases
+from warlockd.reports.holders import has_own_task, tasks_of_holder
 
 if TYPE_CHECKING:
     from warlockd.replies import DaemonStatus, Schedule, ScheduleDetail
@@ -59,9 +60,11 @@ def tasks_named(client: Client, tag: str, limit: int) -> list[Task]:
     if not tag:
         return []
     schedule = find_schedule(client, tag)
-    if schedule and not schedule["tag"]:
+    if not schedule or has_own_task(client, tag):
+        return tasks_of_holder(client, tag, limit)
+    if not schedule["tag"]:
         return get_each(client, execution_ids(schedule))[::-1][:limit]
-    tag, app = (schedule["tag"] or tag, schedule["app"]) if schedule else (tag, None)
+    tag, app = schedule["tag"], schedule["app"]
     found = [
         *client.tasks(limit=limit, status=(Status.RUNNING, Status.PENDING), tag=tag, app=app),
         *client.tasks(limit=limit, tag=tag, app=app),

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from warlockd.client.blocking import Client
 from warlockd.reports.lookup import fetch_schedules, fetch_status
-from warlockd.reports.status import is_failing
+from warlockd.reports.status import concerns, is_failing, main_pools
 
 if TYPE_CHECKING:
     from warlockd.replies import DaemonStatus, Histogram, Schedule
@@ -76,14 +76,16 @@ def _of_daemon(status: DaemonStatus) -> Iterator[Family]:
     yield _single(
         "config_problems", "Mistakes for which part of the config is refused.", len(status["problems"])
     )
-    yield _single("store_problems", "Stores that cannot be used just now.", len(status["troubles"]))
+    of_stores = status.get("store_troubles", len(status["troubles"]))
+    yield _single("store_problems", "Stores that cannot be used just now.", of_stores)
+    yield _single("needs_attention", "What `warlockd status` lists; 0 if all is well.", len(concerns(status)))
     yield Family("tasks", "Stored tasks, by status.", _by("status", status["tasks"]))
     yield Family("runs_total", "Runs that have ended, by status.", _by("status", status["runs"]), "counter")
     yield _histogram("start_delay_seconds", "How long runs waited past their time.", status["start_delay"])
     yield _single("backlog_tasks", "Due tasks that wait for a slot, counted up to 1000.", backlog["tasks"])
     yield _single("backlog_schedules", "Executions of schedules that wait for a slot.", backlog["schedules"])
     yield _single("backlog_age_seconds", "The longest that any of them has waited.", backlog["seconds"])
-    pools = {"tasks": slots["tasks"], "schedules": slots["schedules"]}
+    pools = main_pools(status)
     for prefix, label, each in (("slots", "pool", pools), ("queue_slots", "queue", slots["queues"])):
         used = {name: pool["used"] for name, pool in each.items()}
         limits = {name: pool["limit"] for name, pool in each.items()}
@@ -112,8 +114,13 @@ def _of_schedules(schedules: list[Schedule]) -> list[Family]:
         "failing": "Whether its last execution ended as error, timeout or interrupted.",
         "paused": "Whether it is paused.",
         "active": "Its executions that are under way or waiting.",
+        "missed": "Occurrences that it missed while the daemon was stopped; 0 once it has run again.",
+        "missed_total": "All the occurrences that it has missed, and that were not caught up.",
     }
-    families = [Family(f"schedule_{name}", help, []) for name, help in helps.items()]
+    families = [
+        Family(f"schedule_{name}", help, [], "counter" if name.endswith("_total") else "gauge")
+        for name, help in helps.items()
+    ]
     seen: Counter[str] = Counter()
     for schedule in schedules:
         # Schedules without a tag can share a name, and one repeated series makes the whole file invalid.
@@ -129,6 +136,8 @@ def _of_schedules(schedules: list[Schedule]) -> list[Family]:
             int(is_failing(schedule)),
             int(schedule["paused"]),
             len(schedule["active"]),
+            missed["number"] if (missed := schedule.get("missed")) and not missed["has_run_since"] else 0,
+            schedule.get("missed_total"),
         )
         for family, value in zip(families, values, strict=True):
             if value is not None:

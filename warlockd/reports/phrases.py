@@ -2,11 +2,16 @@
 
 import re
 import signal
+from typing import TYPE_CHECKING
 
 from warlockd.client.results import Run, Task
 from warlockd.model import Status, format_duration, format_size
 from warlockd.protocol import SHORT_ID
 from warlockd.reports.clock import Clock
+from warlockd.schedule.words import count
+
+if TYPE_CHECKING:
+    from warlockd.replies import Schedule
 
 _ENDINGS = {
     Status.COMPLETE: "completed",
@@ -60,11 +65,20 @@ def prospect(task: Task, clock: Clock) -> str:
     if task.next_run is None:
         return "awaiting a retry" if is_retry else "waiting to start"
     if task.next_run.timestamp() <= clock.now:
-        return f"waiting for a slot, due {clock.relative(task.next_run)}"
+        return f"waiting for {task.waiting_for or 'a slot'}, due {clock.relative(task.next_run)}"
     start = clock.relative(task.next_run)
     if is_retry:
         return f"retries {start}"
     return f"every {format_duration(task.period)}, next {start}" if task.period else f"starts {start}"
+
+
+def missed(schedule: "Schedule", clock: Clock) -> str | None:
+    """What a schedule missed while the daemon was stopped, such as "3 occurrences, the last 2h ago"."""
+    if not (lost := schedule.get("missed")):
+        return None
+    which = "the last due" if lost["number"] > 1 else "due"
+    since = "; it has run since" if lost["has_run_since"] else ""
+    return f"{count(lost['number'], 'occurrence')}, {which} {clock.relative(lost['last'])}{since}"
 
 
 def lines_of(text: str) -> list[str]:

@@ -58,6 +58,8 @@ def concerns(status: DaemonStatus) -> list[str]:
         found.append("part of the config is refused")
     if failing := status["schedules"]["failing"]:
         found.append(f"{count(failing, 'schedule')} failing")
+    if overdue := status["schedules"].get("overdue"):
+        found.append(f"{count(overdue, 'schedule')} missed a run while the daemon was stopped")
     if status["backlog"]["seconds"] >= _MAX_HEALTHY_WAIT and (backlog := describe_backlog(status["backlog"])):
         found.append(backlog)
     return found
@@ -79,7 +81,13 @@ def slot_pools(status: DaemonStatus) -> list[tuple[str, Usage]]:
     """Each set of slots, with its name."""
     slots = status["slots"]
     queues = [(f"queue {name}", pool) for name, pool in slots["queues"].items()]
-    return [("tasks", slots["tasks"]), ("schedules", slots["schedules"]), *queues]
+    return [*main_pools(status).items(), *queues]
+
+
+def main_pools(status: DaemonStatus) -> dict[str, Usage]:
+    slots = status["slots"]
+    handlers = {"handlers": slots["handlers"]} if "handlers" in slots else {}
+    return {"tasks": slots["tasks"], "schedules": slots["schedules"], **handlers}
 
 
 def upcoming(status: DaemonStatus) -> list[Upcoming]:

@@ -80,7 +80,11 @@ def _judge_occurrence(
 
 
 def is_at_boot(schedule: Schedule) -> bool:
-    return schedule["when"].strip().lower() == "@reboot"
+    return schedule["when"].strip().lower() in ("@reboot", "@boot")
+
+
+def is_once_per_boot(schedule: Schedule) -> bool:
+    return schedule["when"].strip().lower() == "@boot"
 
 
 def _decision_since(schedule: ScheduleDetail, due: float) -> Decision | None:
@@ -96,8 +100,8 @@ def _marks(schedule: ScheduleDetail) -> list[Mark]:
 def _latest_mark(schedule: ScheduleDetail) -> Mark | None:
     """The first mark that covers the latest occurrence."""
     marks = _marks(schedule)
-    if schedule["previous"] is None:
-        # Only an @reboot schedule runs with no previous due time. Ignore its runs under earlier daemons.
+    if schedule["previous"] is None and not schedule.get("done_for_boot"):
+        # Only an @reboot or an @boot runs with no previous due time. Ignore its runs under earlier daemons.
         marks = [each for each in marks if (each["started"] or each["due"]) >= (schedule["known_since"] or 0)]
     return next((mark for mark in marks if mark["handled_through"] >= (schedule["previous"] or 0)), None)
 
@@ -107,6 +111,8 @@ def _not_due(schedule: ScheduleDetail) -> Verdict:
         return Verdict("not-due", "It has not been due yet.")
     if schedule["known_since"] is None:
         return Verdict("not-due", "It is not due until the daemon starts.")
+    if schedule.get("done_for_boot"):
+        return Verdict("not-due", "It is not due until the host's next boot.", "It was added by a reload.")
     reason = "It was added by a reload." if schedule["reloaded"] else "It is waiting out task.boot_delay."
     return Verdict("not-due", "It has not run since the daemon started.", reason)
 
@@ -119,11 +125,11 @@ def _under_way(task: Task, at: str, is_behind_another: bool, clock: Clock) -> Ve
         return Verdict(
             "retrying", f"It ran {at} and failed.", f"Attempt {task.attempts + 1} is still to come."
         )
-    reason = (
-        "Its last execution is still running, and its overlap is queue."
-        if is_behind_another
-        else "No slot is free: see process.schedule_limit, and process.queues if it has a queue."
-    )
+    if is_behind_another:
+        reason = "Its last execution is still running, and its overlap is queue."
+    else:
+        obstacle = f"It waits for {task.waiting_for}" if task.waiting_for else "No slot is free"
+        reason = f"{obstacle}: see process.schedule_limit, and process.queues if it has a queue."
     return Verdict("waiting", f"It was due {at}, and has waited {clock.since(task.due)} to start.", reason)
 
 
@@ -188,7 +194,7 @@ def _not_run(mark: Mark, at: str) -> Verdict:
 def _unhandled(schedule: ScheduleDetail, due: float, at: str, clock: Clock) -> Verdict:
     """The verdict when nothing is on record about the occurrence."""
     loaded, earlier = schedule["known_since"], _marks(schedule)
-    was_known = earlier and earlier[0]["when"] == schedule["when"]
+    was_known = schedule.get("missed") or (earlier and earlier[0]["when"] == schedule["when"])
     if loaded is None and was_known:
         return Verdict("missed", f"It missed its run {at}.", "The daemon was not running.")
     if loaded is None:

@@ -5,7 +5,7 @@ its daylight saving rules are not Debian's: each day's times become instants her
 """
 
 import math
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from copy import copy
 from datetime import date, datetime, tzinfo
@@ -54,6 +54,23 @@ class Cron:
 
     def previous_timestamp(self, at: float) -> float | None:
         return self._search(at, _BACKWARD)
+
+    def count(self, first: float, last: float) -> int:
+        """How many due times lie between two timestamps, both included. It takes a moment for each day."""
+        start, end = (datetime.fromtimestamp(at, self._zone).toordinal() for at in (first, last))
+        total, day = 0, start - 2
+        # These are few, and may coincide: all of a skipped hour is due as the gap ends.
+        unsteady: set[int] = set()
+        while (day := _find_day(self._dates, day + 1, _FORWARD) or end + 2) <= end + 1:
+            midnight = steady_midnight(self._zone, day)
+            if midnight is None:
+                unsteady.update(_instants(self._zone, day, self._times, self._fields.fixed_time))
+                continue
+            low, high = bisect_left(self._times, first - midnight), bisect_right(self._times, last - midnight)
+            total += high - low
+            if high > low and midnight + self._times[low] in unsteady:
+                total -= 1
+        return total + sum(first <= instant <= last for instant in unsteady)
 
     def describe(self) -> str:
         """The expression in words."""

@@ -3,12 +3,13 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import date, time
 from functools import cached_property
 from typing import Literal
 
 import xxhash
 
-from warlockd.model import MAIN_APP, Action, Command, split_name
+from warlockd.model import MAIN_APP, Action, Command, public_name, split_name
 from warlockd.schedule.when import When
 
 Overlap = Literal["skip", "queue", "allow"]
@@ -20,6 +21,10 @@ def history_key(identity: str) -> str:
 
 def tag_identity(app: str, tag: str) -> str:
     return f"{_scope(app)}tag:{tag}"
+
+
+def _typed(moment: date | time) -> dict[str, str]:
+    return {type(moment).__name__: moment.isoformat()}
 
 
 def _scope(app: str) -> str:
@@ -66,7 +71,14 @@ class Entry:
     @property
     def name(self) -> str:
         """What the log and the command line call it."""
-        return _scope(self.app) + (self.tag or str(self.action))
+        return _scope(self.app) + (self.tag or public_name(self.action))
+
+    @property
+    def aliases(self) -> set[str]:
+        """What else the command line finds it by. They may hold a command's secrets."""
+        if self.tag:
+            return {self.tag}
+        return {public_name(self.action), str(self.action), _scope(self.app) + str(self.action)}
 
     @property
     def identity(self) -> str:
@@ -76,7 +88,12 @@ class Entry:
         scope = _scope(self.app)
         if isinstance(self.action, Command):
             return f"{scope}command:{json.dumps([self.action.command, self.params], sort_keys=True)}"
-        return f"{scope}action:{json.dumps([split_name(self.action), self.params], sort_keys=True)}"
+        call = json.dumps([split_name(self.action), self.params], sort_keys=True, default=_typed)
+        return f"{scope}action:{call}"
+
+    def is_written_as(self, other: "Entry") -> bool:
+        """Stricter than equality, to which `1` is `true`, and `@daily` is `@DAILY`."""
+        return self == other and self.when.text == other.when.text and repr(self.params) == repr(other.params)
 
     @cached_property
     def key(self) -> str:

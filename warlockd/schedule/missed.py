@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from warlockd.schedule.when import When
+
 
 class Watch(NamedTuple):
     """Every occurrence of this `when` that was due by `through` is accounted for."""
@@ -18,3 +20,12 @@ class Missed(NamedTuple):
     first: float
     last: float
     has_run_since: bool = False
+
+
+def find_missed(when: When, after: float, until: float) -> Missed | None:
+    """The occurrences after one moment, up to and including another."""
+    first = when.next(after)
+    if first is None or first > until:
+        return None
+    last = when.previous(until) or first
+    return Missed(when.count(first, last), first, last)

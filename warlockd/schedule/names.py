@@ -8,9 +8,9 @@ from warlockd.schedule.entry import Entry, history_key, tag_identity
 
 
 def pick_schedule(entries: Sequence[Entry], name: str) -> int:
-    """The index of the one with that full name, or with that tag where only one app has the tag."""
+    """The index of the one with that full name, or with that tag or command where only one app has it."""
     exact = [index for index, entry in enumerate(entries) if entry.name == name]
-    named = exact or [index for index, entry in enumerate(entries) if entry.tag == name]
+    named = exact or [index for index, entry in enumerate(entries) if name in entry.aliases]
     if len(named) == 1:
         return named[0]
     if exact:

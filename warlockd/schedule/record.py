@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from warlockd.model import MAIN_APP
+from warlockd.model import MAIN_APP, Command, parse_action, public_name
 from warlockd.schedule.entry import Entry, history_key, tag_identity
 
 Record = dict[str, Any]
@@ -55,7 +55,13 @@ def finished(earlier: Record | None, status: str, exit_code: int | None, now: fl
 
 
 def name_of(record: Record) -> str:
-    return str(record["tag"] or record["action"])
+    """What the log may call the schedule."""
+    if record["tag"]:
+        return str(record["tag"])
+    try:
+        return public_name(parse_action(record["action"]))
+    except ValueError:
+        return public_name(Command(record["action"]))
 
 
 def app_of(key: str, record: Record) -> str | None:

@@ -5,6 +5,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from functools import lru_cache
 
 from warlockd.model import parse_duration
 from warlockd.schedule.cron import Cron
@@ -23,6 +24,8 @@ class When(ABC):
     __slots__ = ("text", "timezone")
     recurs = False
     at_boot = False
+    """Whether it runs as the daemon starts, and has no due times."""
+    once_per_boot = False
 
     def __init__(self, text: str, timezone: str) -> None:
         self.text = text
@@ -47,12 +50,16 @@ class When(ABC):
             yield due
             due = self.next(due)
 
+    def count(self, first: float, last: float) -> int:
+        """How many due times there are from one to another, both included, without visiting each."""
+        return 1
+
     def is_written(self, text: str, timezone: str) -> bool:
         """Whether `text` and `timezone` would give this same `when`."""
         return timezone == self.timezone and (text == self.text or _plain(text) == _plain(self.text))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, When) and self.is_written(other.text, other.timezone)
+        return type(other) is type(self) and self.is_written(other.text, other.timezone)
 
     def __hash__(self) -> int:
         return hash((_plain(self.text), self.timezone))
@@ -83,6 +90,14 @@ class _OnCron(When):
     def describe(self) -> str:
         return self._cron.describe()
 
+    def count(self, first: float, last: float) -> int:
+        return _count_on_cron(self, first, last)
+
+
+@lru_cache(maxsize=4096)
+def _count_on_cron(when: _OnCron, first: float, last: float) -> int:
+    return when._cron.count(first, last)
+
 
 class _Every(When):
     """Due at each multiple of the period since the epoch."""
@@ -104,6 +119,9 @@ class _Every(When):
 
     def describe(self) -> str:
         return describe_period(self._microseconds / 1e6)
+
+    def count(self, first: float, last: float) -> int:
+        return self._periods(last) - self._periods(first) + 1
 
     def _due(self, periods: int) -> float:
         return periods * self._microseconds / 1_000_000
@@ -133,7 +151,7 @@ class _Once(When):
         return f"once, at {format_time(self._due, self.timezone)}"
 
 
-class _AtBoot(When):
+class _AtStart(When):
     """`@reboot`, which has no due time: it runs when the daemon starts."""
 
     __slots__ = ()
@@ -149,16 +167,28 @@ class _AtBoot(When):
         return "once, each time the daemon starts"
 
 
+class _AtBoot(_AtStart):
+    """`@boot`, which runs only at the daemon's first start after the host has booted."""
+
+    __slots__ = ()
+    once_per_boot = True
+
+    def describe(self) -> str:
+        return "once, each time the host boots"
+
+
 def parse_when(value: str | int | float, timezone: str) -> When:
     """Raises ValueError, with the cause and the cure."""
     text, timezone = str(value), check_timezone(timezone)
     plain = _plain(text)
     if plain == "@reboot":
+        return _AtStart(text, timezone)
+    if plain == "@boot":
         return _AtBoot(text, timezone)
     if plain.startswith("@every"):
         return _Every(text, timezone, parse_duration(text.strip()[len("@every") :]))
     if plain.startswith("@") and plain not in MACROS:
-        raise ValueError(f'unknown macro: choose from {", ".join(MACROS)}, @reboot and "@every 30s"')
+        raise ValueError(f'unknown macro: choose from {", ".join(MACROS)}, @reboot, @boot and "@every 30s"')
     if isinstance(value, float) or _NUMBER.fullmatch(plain):
         return _Once(text, timezone, parse_timestamp(float(plain)))
     if _DATE.match(plain):
@@ -166,7 +196,7 @@ def parse_when(value: str | int | float, timezone: str) -> When:
     if " " not in plain and plain not in MACROS:
         raise ValueError(
             'not a schedule: write five cron fields such as "30 2 * * *", a macro such as "@daily", '
-            '"@every 30s", "@reboot", a Unix timestamp, or an ISO 8601 time with an offset'
+            '"@every 30s", "@reboot", "@boot", a Unix timestamp, or an ISO 8601 time with an offset'
         )
     return _OnCron(text, timezone)
 

@@ -13,7 +13,7 @@ import pytest
 
 from tests.support.daemon import APP, Daemon
 from tests.support.waiting import PATIENCE, children_of, until, until_dead
-from warlockd import Client, Command
+from warlockd import Client
 
 WARLOCKD = [sys.executable, "-m", "warlockd"]
 
@@ -49,7 +49,7 @@ def test_a_detached_daemon_is_ready_and_holds_nothing_of_its_launcher(daemon, de
     assert file.name not in held.values()
     assert os.getsid(pid) not in (pid, os.getsid(0))
     assert ping(daemon)["pid"] == pid
-    assert daemon.run(Command("umask")).output == "0027\n"
+    assert "Umask:\t0027" in Path(f"/proc/{pid}/status").read_text()
 
     assert daemon.cli("stop").stdout == "Stopped.\n"
     assert "Stopped" in (daemon.runtime / "warlockd.log").read_text()

@@ -134,3 +134,12 @@ def test_without_a_child_the_config_is_read_all_the_same(bench, monkeypatch):
     finish(bench.reloader.reload())
     bench.log.flush()
     assert bench.events == ["begin", 1000] and "no more processes" in (bench.folder / "log").read_text()
+
+
+def test_a_file_name_that_is_not_utf8_is_refused_and_does_not_stop_the_watching(daemon):
+    daemon.add_app(os.fsdecode(b"caf\xe9"))
+    daemon.start()
+    assert "rename this file" in daemon.log
+    daemon.add_app("shop")
+    daemon.wait_for_log("added app shop")
+    assert "Cannot watch" not in daemon.log

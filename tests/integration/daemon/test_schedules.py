@@ -89,7 +89,7 @@ def test_overlap_never_piles_up(stage):
 
 
 def test_retries_are_one_execution_and_the_schedule_goes_on(stage):
-    stage.configure(schedule("job", MINUTELY, "hold", retries=1), task={"retry": 100})
+    stage.configure(schedule("job", MINUTELY, "hold", retries=1), task={"retry": 100, "max_retry_delay": 100})
     stage.start("12:00")
     assert stage.go_to("12:01") == ["job 12:01"]
     stage.release("job", FAIL)
@@ -199,7 +199,9 @@ def test_more_than_a_turns_worth_falling_due_together_are_all_recorded(stage):
 
 @pytest.mark.root
 def test_a_retry_is_called_off_once_the_schedule_has_another_user(stage):
-    stage.configure(schedule("job", "1 12 * * *", "fail", retries=1), task={"retry": 100})
+    stage.configure(
+        schedule("job", "1 12 * * *", "fail", retries=1), task={"retry": 100, "max_retry_delay": 100}
+    )
     stage.start("12:00")
     assert stage.go_to("12:01") == ["job 12:01"]
     stage.reload(schedule("job", "1 12 * * *", "fail", retries=1, user="nobody"))

@@ -221,7 +221,10 @@ def test_a_bad_setting_makes_the_main_file_unusable(write, text, message):
         ({"action": "shop.work"}, 'schedule[1].action: "shop.work": not the name of a callable'),
         ({"command": "ls"}, "schedule[1]: has both an action and a command"),
         ({"action": None, "command": "ls", "args": 1}, "schedule[1].args: is only for an action"),
-        ({"args": [float("nan")]}, "schedule[1].args: JSON has no NaN"),
+        ({"stdin": "text"}, "schedule[1].stdin: is only for a command"),
+        ({"success_codes": []}, "schedule[1].success_codes: []: write a list of exit codes"),
+        ({"success_codes": [0, 256]}, "schedule[1].success_codes: [0, 256]: write a list"),
+        ({"success_codes": [True]}, "schedule[1].success_codes: [true]: write a list"),
         ({"args": "\ud800"}, "schedule[1].args: holds a NUL character or half a surrogate"),
         ({"overlap": "never"}, 'schedule[1].overlap: "never": choose from skip, queue, allow'),
         ({"user": "no-such-user"}, 'schedule[1].user: "no-such-user": no such user'),
@@ -243,13 +246,38 @@ def test_an_untagged_bad_schedule_has_a_key_only_where_it_is_certain(write):
     assert [problem.key for problem in config.problems] == [config.schedules[0].key, None, None, None, None]
 
 
-def test_args_must_be_json_of_bounded_depth(write):
+def test_args_are_of_bounded_depth(write):
     def toml(args):
         return write("a.toml", f"[[schedule]]\nwhen = '@daily'\naction = 'a:b'\nargs = {args}")
 
     assert complaints(toml("[" * 200 + "]" * 200)) == []
     assert "the limit is 200" in complaints(toml("[" * 201 + "]" * 201))[0]
-    assert "JSON has no dates" in complaints(toml("{ day = 2030-01-01 }"))[0]
+
+
+@pytest.mark.parametrize("text", ['"027"', '"27"', '"0027"', "' 0O027 '", "0o027", "0o27"])
+def test_a_umask_is_read_as_people_write_it(write, text):
+    assert load_config(write("a.toml", f"\ufeff[app]\r\n  umask={text}  \r\n")).main.umask == 0o27
+
+
+@pytest.mark.parametrize("text", ["27", "22", "77", '"089"', '"u=rwx"', "true", "-1", "0o1000", "2.0"])
+def test_a_doubtful_umask_is_refused(write, text):
+    with pytest.raises(ConfigError, match=r"app\.umask: .* in quotes"):
+        load_config(write("a.toml", f"app.umask = {text}"))
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        {"command": ["curl", "--token=hunter2", 3]},
+        {"command": "curl --token=hunter2 \0"},
+        {"action": "curl --token=hunter2"},
+        {"action": ["curl", "--token=hunter2"]},
+        {"command": "cat", "stdin": ["hunter2"]},
+    ],
+)
+def test_a_problem_does_not_quote_a_command(write, bad):
+    problems = complaints(write("a.json", {"schedule": [{"when": "@daily", **bad}]}))
+    assert problems and "hunter2" not in str(problems)
 
 
 def test_every_problem_is_reported_at_once(write):

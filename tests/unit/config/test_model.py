@@ -3,7 +3,15 @@ import random
 
 import pytest
 
-from warlockd.model import MAX_SECONDS, Command, parse_action, parse_duration, parse_size, split_name
+from warlockd.model import (
+    MAX_SECONDS,
+    Command,
+    parse_action,
+    parse_duration,
+    parse_size,
+    public_name,
+    split_name,
+)
 
 ODD_VALUES = [None, True, -1, 10**400, float("nan"), float("inf"), [], {}, [1, 2], "9" * 5000, "\0", "\ud800"]
 
@@ -75,3 +83,23 @@ def test_any_action_is_refused_or_can_be_run():
     assert len(names) > 100
     assert all(all(module.split(".")) and all(map(str.isidentifier, path)) for module, path in names)
     assert not any("\0" in str(action) for action in accepted)
+
+
+@pytest.mark.parametrize(
+    ("command", "program"),
+    [
+        ("/usr/bin/curl --token=hunter2", "curl"),
+        (["/opt/my tools/sync", "hunter2"], "sync"),
+        ("A=hunter2 B='a hunter2' C=\"b hunter2\" D=c\\ hunter2 psql", "psql"),
+        ("cd /srv/hunter2 && exec ./run.sh hunter2", "run.sh"),
+        ("env A=hunter2 backup", "backup"),
+        ("A=$(echo hunter2 hunter2) backup", "sh"),
+        ("A=${B:-a hunter2} backup", "sh"),
+        ("A=/x/hunter2", "sh"),
+        ("A='open hunter2", "sh"),
+    ],
+)
+def test_a_commands_public_name_is_its_program_and_a_digest(command, program):
+    name, _, digest = public_name(Command(command)).rpartition("-")
+    assert (name, len(digest)) == (program, 8)
+    assert digest not in public_name(Command(f"{Command(command)} "))

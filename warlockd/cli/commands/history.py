@@ -34,7 +34,11 @@ def history(config_file: str | None, environment: str | None, as_json: bool) -> 
     from warlockd.schedule.record import name_of
 
     config = load_config(config_file, environment, or_system=True)
-    records = sorted(read_history(config.history_file).values(), key=name_of)
+    stored, projects = read_history(config.history_file)
+    for key, project in projects.items():
+        if key in stored and not config.owns(project):
+            stored[key]["project"] = project.path or project.home
+    records = sorted(stored.values(), key=lambda record: (record.get("project", ""), name_of(record)))
     if as_json:
         terminal.print_json_list(records)
         return
@@ -48,7 +52,7 @@ def history(config_file: str | None, environment: str | None, as_json: bool) -> 
         wrapping(*headings),
         (
             [
-                name_of(record),
+                name_of(record) + (f" (of {record['project']})" if "project" in record else ""),
                 record["when"],
                 terminal.status_cell(record["status"]),
                 format_moment(record["due"], config.timezone),

@@ -60,7 +60,11 @@ def logs(target: Target, name: str, follow: bool, limit: int, as_json: bool) -> 
         elif schedule := find_schedule(client, name):
             _follow_schedule(target.connect_for_waiting(), schedule["name"], Clock.of(schedule))
         else:
-            _follow_task(target.connect_for_waiting(), find_task(client, name).id)
+            # After an overwrite, a run and the task that follows it have one tag.
+            running = [task for task in tasks_named(client, name, 2) if task.status is Status.RUNNING]
+            _follow_task(
+                target.connect_for_waiting(), (running[0] if running else find_task(client, name)).id
+            )
     except KeyboardInterrupt:
         sys.exit(EXIT_INTERRUPTED)
 

@@ -6,11 +6,12 @@ from warlockd.cli.filters import filter_options, read_filters
 from warlockd.cli.options import json_option
 from warlockd.cli.render import terminal
 from warlockd.cli.target import Target, target_options
-from warlockd.client.results import Json
+from warlockd.client.results import Json, to_json
 from warlockd.reports.clock import Clock
 from warlockd.reports.lookup import find_task, tag_advice
 
-_UNLISTED = ("output", "result", "params", "kwargs")
+_UNLISTED = ("output", "result", "result_types", "params", "kwargs")
+_ARGUMENTS = ("params", "params_types", "kwargs", "kwargs_types")
 
 
 @click.command()
@@ -37,7 +38,7 @@ def tasks(target: Target, typed_filters: Json, limit: int, as_json: bool) -> Non
     shown = found[: limit or None]
     if as_json:
         terminal.print_json_list(
-            {name: value for name, value in task._asdict().items() if name not in _UNLISTED} for task in shown
+            {name: value for name, value in to_json(task).items() if name not in _UNLISTED} for task in shown
         )
     else:
         print_tasks(shown, clock)
@@ -74,8 +75,8 @@ def show(target: Target, name: str, limit: int, as_json: bool) -> None:
     task = find_task(client, name)
     runs = client.runs(task.id, limit=limit or None)[::-1]
     stored = client.request("get", id=task.id)
-    arguments = {"params": stored["params"], "kwargs": stored["kwargs"]}
+    arguments = {name: stored[name] for name in _ARGUMENTS if name in stored}
     if as_json:
-        terminal.print_json({**task._asdict(), **arguments, "runs": [run._asdict() for run in runs]})
+        terminal.print_json({**to_json(task), **arguments, "runs": list(map(to_json, runs))})
         return
     print_task(task, arguments, runs, limit, Clock.of(client.status()))

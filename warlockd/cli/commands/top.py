@@ -8,6 +8,7 @@ import click
 from warlockd.cli.options import json_option
 from warlockd.cli.render import terminal
 from warlockd.cli.target import Target, target_options
+from warlockd.client.results import to_json
 
 
 @click.command()
@@ -30,7 +31,7 @@ def top(target: Target, once: bool, as_json: bool) -> None:
     client = target.connect()
     snapshot = take_snapshot(client)
     if as_json:
-        tasks = {name: [task._asdict() for task in getattr(snapshot, name)] for name in ("running", "failed")}
+        tasks = {name: [to_json(task) for task in getattr(snapshot, name)] for name in ("running", "failed")}
         terminal.print_json({"status": snapshot.status, **tasks})
     elif once or not sys.stdout.isatty():
         terminal.print_lines(draw(snapshot, 0, terminal.drawing_width(), None))

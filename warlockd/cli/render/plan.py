@@ -69,7 +69,8 @@ def _start_row(plan: Plan, event: Event, timezone: str) -> list[Cell]:
     if decision.kind == "catchup":
         once = "for" if missed <= 1 else "once, for"
         return [entry.name, Styled("caught up", timeline.CATCHUP.style), f"at {at}, {once} {lost}"]
-    return [entry.name, Styled("runs", timeline.RUN.style), f"at {at}, as at every start"]
+    rule = "unless it has run since the host booted" if entry.when.once_per_boot else "as at every start"
+    return [entry.name, Styled("runs", timeline.RUN.style), f"at {at}, {rule}"]
 
 
 def _print_runs(plan: Plan, timezone: str, limit: int) -> None:

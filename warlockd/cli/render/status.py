@@ -29,6 +29,8 @@ def print_status(status: DaemonStatus, failing: list[tuple[Schedule, str]]) -> N
     _print_problems(status["problems"])
     if failing:
         _print_failing(failing, status["schedules"]["failing"], clock)
+    if missed := status.get("missed"):
+        _print_missed(missed, status["schedules"]["missed"], clock)
     terminal.print_line()
     print_facts(_facts(status, clock), "bold")
 
@@ -57,6 +59,18 @@ def _print_failing(failing: list[tuple[Schedule, str]], total: int, clock: Clock
     terminal.print_line()
     terminal.print_line(Styled("Failing schedules", "bold"), Styled(" (warlockd why TAG says more)", "dim"))
     print_table([Column("", 20), Column(""), Column("", drop=2), Column("", 24, drop=1)], rows)
+    if more := total - len(rows):
+        terminal.print_line(Styled(f"  and {more:,} more", "dim"))
+
+
+def _print_missed(missed: list[Schedule], total: int, clock: Clock) -> None:
+    terminal.print_line()
+    terminal.print_line(
+        Styled("Missed while the daemon was stopped", "bold"),
+        Styled(" (warlockd run-now TAG runs one)", "dim"),
+    )
+    rows: list[Row] = [[f"  {each['name']}", f"missed {phrases.missed(each, clock)}"] for each in missed]
+    print_table([Column("", 20), Column("", 24)], rows)
     if more := total - len(rows):
         terminal.print_line(Styled(f"  and {more:,} more", "dim"))
 

@@ -1,14 +1,17 @@
 """Draws a list of tasks, or one task with its runs."""
 
+import contextlib
 import json
+from typing import Any
 
 from warlockd.cli.render import terminal
 from warlockd.cli.render.table import Column, print_facts, print_table
 from warlockd.cli.render.terminal import Cell, Styled
-from warlockd.client.results import Json, Run, Task
+from warlockd.client.results import Json, Run, Task, to_json
 from warlockd.model import Status, format_duration
 from warlockd.reports import phrases
 from warlockd.reports.clock import Clock
+from warlockd.values import restore
 
 _MAX_OUTPUT_LINES = 10
 _MAX_VALUE_LENGTH = 1000
@@ -80,8 +83,9 @@ def print_task(task: Task, arguments: Json, runs: list[Run], limit: int, clock: 
 
 
 def _facts(task: Task, arguments: Json, clock: Clock) -> dict[str, Cell]:
-    given = [*map(_brief, arguments["params"])]
-    given += [f"{name}={_brief(value)}" for name, value in arguments["kwargs"].items()]
+    params, kwargs = (_restored(arguments, name) for name in ("params", "kwargs"))
+    given = [*map(_brief, params), *(f"{name}={_brief(value)}" for name, value in kwargs.items())]
+    is_early = task.next_run and task.next_run.timestamp() > clock.now
     return {
         "Action": task.action,
         "Arguments": ", ".join(given),
@@ -92,6 +96,7 @@ def _facts(task: Task, arguments: Json, clock: Clock) -> dict[str, Cell]:
         "Submitted": f"{clock.exact(task.submitted)} {clock.timezone}, {clock.relative(task.submitted)}",
         "Due": f"{clock.exact(task.due)} {clock.timezone}, {clock.relative(task.due)}",
         "Now": phrases.prospect(task, clock) if task.status is Status.PENDING else None,
+        "Waits for": task.waiting_for if is_early else None,
     }
 
 
@@ -103,10 +108,16 @@ def _print_run(task: Task, run: Run, clock: Clock) -> None:
     terminal.print_line(Styled(f"{heading} {run.attempt}  ", "bold"), terminal.status_cell(run.status))
     terminal.print_line(Styled(f"  {', '.join(facts)}", "dim"))
     _print_tail(task, run.output)
+    view = to_json(run)
+    if view.get("result_unavailable") and view["result"] is None:
+        terminal.print_line(
+            Styled("  Result  ", "dim"), Styled(f"unavailable: {phrases.cause(run)}", "yellow")
+        )
+        return
     for line in phrases.lines_of(run.error) if run.error else ():
         terminal.print_line(Styled(f"  {line}", "red"))
-    if run.result is not None:
-        terminal.print_line(Styled("  Result  ", "dim"), _brief(run.result))
+    if view["result"] is not None:
+        terminal.print_line(Styled("  Result  ", "dim"), _brief(_restored(view, "result")))
 
 
 def _print_tail(task: Task, output: str) -> None:
@@ -119,8 +130,22 @@ def _print_tail(task: Task, output: str) -> None:
         terminal.print_line(Styled("  | ", "dim"), _shortened(line))
 
 
+def _restored(view: Json, name: str) -> Any:
+    """The value as its task had it, or in its plain form if its types are unknown here."""
+    with contextlib.suppress(ValueError):
+        return restore(view[name], view.get(f"{name}_types"))
+    return view[name]
+
+
 def _brief(value: object) -> str:
-    return _shortened(json.dumps(value, ensure_ascii=False))
+    """As JSON, or as Python writes it if JSON would hide a type."""
+    try:
+        return _shortened(json.dumps(value, ensure_ascii=False, allow_nan=False))
+    except (TypeError, ValueError):
+        try:
+            return _shortened(repr(value))
+        except ValueError:
+            return "(it holds a number that is too long to print: --json has it)"
 
 
 def _shortened(text: str) -> str:

@@ -18,7 +18,7 @@ from warlockd.reports.status import Snapshot, concerns, describe_backlog, failed
 if TYPE_CHECKING:
     from warlockd.replies import DaemonStatus
 
-_MAX_POOLS = 6
+_MAX_POOLS = 7
 _MAX_GAUGE_WIDTH = 32
 _COLUMNS = [Column("", right=True), Column("", 14), Column("", drop=2), Column("", 12, drop=1)]
 _SPACER: Row = ["59m 59s ago", "", "", ""]

@@ -14,7 +14,7 @@ from warlockd.client.results import Task
 from warlockd.model import Status
 from warlockd.reports import phrases
 from warlockd.reports.clock import Clock
-from warlockd.reports.verdicts import is_at_boot
+from warlockd.reports.verdicts import is_at_boot, is_once_per_boot
 from warlockd.reports.why import Explanation, LeftOut, Live, Stopped
 
 if TYPE_CHECKING:
@@ -55,6 +55,8 @@ def _live(explanation: Live) -> Facts:
     facts = _last_execution(task, clock) if task else _last_recorded(schedule["mark"], clock)
     if schedule["last_success"] and not (task and task.status is Status.COMPLETE):
         facts.append(("Last success", _moment(schedule["last_success"], clock)))
+    if missed := phrases.missed(schedule, clock):
+        facts.append(("Missed", missed))
     if len(schedule["recent"]) > 1:
         completed = sum(result["status"] == Status.COMPLETE for result in schedule["recent"])
         marks = "".join(mark.text for mark in sparkline(schedule["recent"]))
@@ -71,10 +73,11 @@ def _stopped(explanation: Stopped, start_command: str) -> Facts:
     facts = _last_recorded(explanation.record, clock)
     facts.append(("Daemon", f"stopped, so nothing runs: start it with `{start_command}`"))
     if decision := explanation.at_start:
+        unless = ", unless it has run since the host booted" if is_once_per_boot(schedule) else ""
         prospects = {
             "catchup": f"is caught up {clock.relative(decision.at)}, unless it is paused",
             "skip": f"is not caught up, because {decision.reason}",
-            "run": f"runs {clock.relative(decision.at)}",
+            "run": f"runs {clock.relative(decision.at)}{unless}",
         }
         facts.append(("If started now", f"it {prospects[decision.kind]}"))
     if schedule["next"]:
@@ -109,6 +112,8 @@ def _next_run(schedule: Schedule, clock: Clock) -> str:
         return f"none while it is paused: `warlockd resume {schedule['name']}` ends that"
     if schedule["next"]:
         return _moment(schedule["next"], clock)
+    if is_once_per_boot(schedule):
+        return "after the host's next boot" if schedule.get("done_for_boot") else "at the daemon's next start"
     return "at the daemon's next start" if is_at_boot(schedule) else "never"
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator
+from typing import cast
 
 from warlockd import replies
 from warlockd.config.resolved import Config, Problem
@@ -47,7 +48,12 @@ class ScheduleApi:
         }
 
     def view(self, schedule: Schedule) -> replies.Schedule:
-        return schedule_view(schedule, self._occurrences.executions(schedule))
+        missed = schedule.state.missed
+        return {
+            **schedule_view(schedule, self._occurrences.executions(schedule)),
+            "missed": cast(replies.Missed, missed._asdict()) if missed else None,
+            "missed_total": schedule.state.missed_total,
+        }
 
     def visible(self, caller: Caller, schedules: Iterable[Schedule]) -> Iterator[Schedule]:
         return (schedule for schedule in schedules if self._may_see(caller, schedule))
@@ -55,17 +61,17 @@ class ScheduleApi:
     def problems_for(self, caller: Caller) -> list[Problem]:
         """What is wrong in the config, as far as the caller may know it."""
         config = self._config()
-        if self._access.is_admin(caller.uid):
+        if self._access.is_admin(caller.owner):
             return list(config.problems)
         own = set()
         for app in config.apps.values() if config.problems else ():
             with contextlib.suppress(PermissionDenied):
-                if self._access.uid_of(app.user) == caller.uid:
+                if self._access.owner_of(app.user) == caller.owner:
                     own.add(app.name)
         return [problem for problem in config.problems if problem.app in own]
 
     def run_again(self, caller: Caller, execution: Task) -> replies.TaskId:
-        schedule = self._scheduler.schedules.get(execution.series or "")
+        schedule = self._scheduler.of_series(execution.series)
         if not schedule or not self._may_see(caller, schedule):
             raise InvalidTask(f"the schedule that {execution.id} belongs to is no longer configured")
         return self._start(schedule, None)
@@ -87,6 +93,7 @@ class ScheduleApi:
             "mark": mark_view(state.mark) if state.mark else None,
             "known_since": schedule.known_since,
             "reloaded": schedule.known_since != self._scheduler.started_at,
+            "done_for_boot": self._occurrences.is_done_for_boot(schedule),
             "problems": [
                 str(problem)
                 for problem in self.problems_for(exchange.caller)
@@ -116,13 +123,13 @@ class ScheduleApi:
         paused = isinstance(request, requests.Pause)
         if changed := self._occurrences.set_paused(schedule, paused):
             self._events.touch()
-            by = self._access.name_of(exchange.caller.uid)
+            by = self._access.name_of(exchange.caller.owner)
             self._occurrences.say(schedule, Level.NOTICE, f"{'paused' if paused else 'resumed'} by {by}")
         return {"changed": changed}
 
     def _find(self, caller: Caller, name: str) -> Schedule:
         near = (each for tag in (name, name.partition("/")[2]) for each in self._scheduler.with_tag(tag))
-        candidates = list(self.visible(caller, near))
+        candidates = list(self.visible(caller, dict.fromkeys(near)))
         return candidates[pick_schedule([each.entry for each in candidates], name)]
 
     def _may_see(self, caller: Caller, schedule: Schedule) -> bool:

@@ -3,16 +3,17 @@
 import json
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Protocol, Self
 
 from warlockd.model import Level, printable
 from warlockd.schedule import record
 from warlockd.schedule.entry import Entry, history_key
+from warlockd.schedule.project import Project
 from warlockd.schedule.record import Record
 from warlockd.store.files import move_aside
-from warlockd.store.history import storage
+from warlockd.store.history import labels, storage
 from warlockd.store.history.storage import Damaged, FileError, TryLater, Writer
 
 _encode = json.JSONEncoder(separators=(",", ":")).encode
@@ -48,6 +49,7 @@ class History:
         self._writable = False
         self._writer: Writer | None = None
         self._texts: dict[str, str] = {}
+        self._labels: dict[str, Project] = {}
         self._unwritten: set[str] = set()
         self._batches = 0
 
@@ -86,13 +88,40 @@ class History:
         """The key for an identity, such as `tag:nightly`."""
         return history_key(str(identity))
 
+    @property
+    def unwritten(self) -> int:
+        """How many changes are only in memory."""
+        return len(self._unwritten)
+
     def get(self, key: str) -> Record | None:
         text = self._read(key).get(key) if isinstance(key, str) else None
-        return None if text is None else json.loads(text)
+        return None if text is None else _decode(text)
 
     def all(self) -> dict[str, Record]:
         """Every record, by key."""
-        return {key: json.loads(text) for key, text in self._read().items()}
+        return {key: _decode(text) for key, text in self._read().items()}
+
+    def projects(self) -> Mapping[str, Project]:
+        """The project of each record that names one, by key."""
+        return self._labels if self._writable else _labels_in(self._read())
+
+    def claim(self, key: str, project: Project) -> None:
+        """Has the key stand for this project's record. Another project's is set aside."""
+        holder = self._labels.get(key)
+        if holder == project or not self._may_write():
+            return
+        if (own := labels.key_for(key, project, self._labels)) != key:
+            if holder:
+                self._move(key, labels.key_aside(key, holder))
+            self._move(own, key)
+        self.label(key, project)
+
+    def label(self, key: str, project: Project) -> None:
+        """Gives a record to a project. That holds for one that is yet to be written too."""
+        self._labels[key] = project
+        if key in self._texts:
+            self._texts[key] = labels.labelled(self._texts[key], project)
+            self._changed([key])
 
     def baseline(
         self, entry: Entry, due: float, status: str = record.BASELINE, *, through: float = 0
@@ -121,6 +150,7 @@ class History:
             return 0
         gone = sorted(self._texts.keys() - kept)
         for key in gone:
+            self._labels.pop(key, None)
             name = record.name_of(json.loads(self._texts.pop(key)))
             self._say(
                 Level.NOTICE, f"Removing the schedule history of '{name}', which is no longer scheduled"
@@ -128,10 +158,11 @@ class History:
         self._changed(gone)
         return len(gone)
 
-    def clear(self) -> int:
-        """Removes every record without a word, and returns how many went."""
-        gone = list(self._texts) if self._may_write() else []
-        self._texts = {}
+    def clear(self, keep: Container[str] = ()) -> int:
+        """Removes every record but those under `keep`, without a word, and returns how many went."""
+        gone = [key for key in self._texts if key not in keep] if self._may_write() else []
+        self._texts = {key: text for key, text in self._texts.items() if key in keep}
+        self._labels = _labels_in(self._texts)
         self._changed(gone)
         return len(gone)
 
@@ -183,7 +214,7 @@ class History:
 
     def _open_for_writing(self) -> None:
         self._writer, self._texts = self._attach()
-        self._writable = True
+        self._labels, self._writable = _labels_in(self._texts), True
         try:
             self._writer.write({})
         except (TryLater, Damaged) as error:
@@ -257,11 +288,17 @@ class History:
         try:
             if not isinstance(entry, Entry):
                 raise TypeError(f"expected an Entry, not {type(entry).__name__}")
-            self._texts[entry.key] = _encode(build())
+            self._texts[entry.key] = labels.labelled(_encode(build()), self._labels.get(entry.key))
         except (AttributeError, OverflowError, TypeError, ValueError) as error:
             self._cannot_write(error)
             return False
         return self._changed([entry.key])
+
+    def _move(self, old: str, new: str) -> None:
+        project = self._labels.pop(old, None)
+        if project and old in self._texts:
+            self._texts[new], self._labels[new] = self._texts.pop(old), project
+            self._unwritten.update((old, new))
 
     def _changed(self, keys: Iterable[str]) -> bool:
         self._unwritten.update(keys)
@@ -277,6 +314,16 @@ class History:
 
     def _say(self, level: Level, message: str) -> None:
         self._log.log(level, printable(message))
+
+
+def _decode(text: str) -> Record:
+    found: Record = json.loads(text)
+    found.pop("project", None)
+    return found
+
+
+def _labels_in(texts: Mapping[str, str]) -> dict[str, Project]:
+    return {key: project for key, text in texts.items() if (project := labels.label_of(text))}
 
 
 def _or_now(timestamp: float | None) -> float:
