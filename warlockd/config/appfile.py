@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 import xxhash
 
-from warlockd.config.crontab import Comment, Crontab, Job, Note, command_line, lacks_home
+from warlockd.config.crontab import CRON_UMASK, Comment, Crontab, Job, Note, command_line, lacks_home
 from warlockd.model import printable
 
 _PRELIMINARIES = {"cd", "command", "do", "done", "else", "exit", "fi", "for", "if", "sleep", "test", "while"}
@@ -19,17 +19,13 @@ def write_app_file(crontab: Crontab, source: str) -> str:
     jobs = crontab.jobs
     users = {job.user for job in jobs}
     user = users.pop() if len(users) == 1 else crontab.owner
-    shared = {
-        name: value
-        for name, value in (jobs[0].env if jobs else {}).items()
-        if all(job.env.get(name) == value for job in jobs)
-    }
-    home = shared["HOME"] if "HOME" in shared and not lacks_home(jobs[0]) else None
+    homes = {None if lacks_home(job) else job.env.get("HOME") for job in jobs}
+    home = homes.pop() if len(homes) == 1 else None
     lines = [
         _comment(f"Imported from {source}. Remove the jobs from cron, or each will run twice."),
+        _comment("As under cron, every exit code is a success. Delete success_codes to hear of failures."),
         *_table(None, {"timezone": crontab.timezone}),
-        *_table("[app]", {"user": user, "path": home or "/"}),
-        *_table("[app.env]", shared),
+        *_table("[app]", {"user": user, "path": home or "/", "umask": CRON_UMASK}),
     ]
     tags: Counter[str] = Counter()
     parts: list[Comment | Note | Job] = [*crontab.comments, *crontab.notes, *jobs]
@@ -47,11 +43,15 @@ def write_app_file(crontab: Crontab, source: str) -> str:
             tags[tag := _tag(part)] += 1
             schedule = {
                 "tag": tag if tags[tag] == 1 else f"{tag}-{tags[tag]}",
-                "when": part.when,
+                "when": "@boot" if part.when.lower() == "@reboot" else part.when,
                 "timezone": None if part.timezone == crontab.timezone else part.timezone,
                 "user": None if crontab.owner else part.user,
                 "command": command_line(part, change_folder=not home and not lacks_home(part)),
-                "env": {name: value for name, value in part.env.items() if name not in shared},
+                "stdin": part.stdin or None,
+                # The app's own variables would also reach the tasks that are submitted to it.
+                "env": part.env,
+                "success_codes": "any",
+                "leave_running": True,
                 "overlap": "allow",
                 "timeout": 0,
                 "retries": 0,
@@ -69,6 +69,10 @@ def _tag(job: Job) -> str:
 
 def _program(command: str) -> str:
     """The name of the program that does the work, past any wrappers and preliminary commands."""
+    # A tag is public, so no part of a variable's value may pass for the program.
+    command = re.sub(
+        r"""(\w=)(?:\\.|'[^']*'|"(?:\\.|[^"\\])*"|`[^`]*`|\$\([^)]*\)|[^\s;&|])+""", r"\1", command
+    )
     for step in re.split(r"[;&|(){}]+", re.sub(r"\[ .*? \]|[<>]+&? ?\S+", "", command)):
         names = [os.path.basename(word) for word in step.split() if not re.match(r"[-!0-9]|\w+=", word)]
         names = [name for name in names if name not in _WRAPPERS]

@@ -8,6 +8,7 @@ import shutil
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from warlockd.config.debian_cron import remarks_on_when
 from warlockd.config.document import exists
 from warlockd.config.reader import show
 from warlockd.config.syntax import name_lookalike
@@ -17,13 +18,9 @@ from warlockd.schedule.zones import check_timezone
 
 CRON_SHELL = "/bin/sh"
 CRON_PATH = "/usr/bin:/bin"
+CRON_UMASK = "022"
 
 _VARIABLE = re.compile(r"""("[^"=]+"|'[^'=]+'|[^\s="']+)[ \t]*=[ \t]*(.*)""", re.DOTALL)
-_QUOTED_OR_COMMENT = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|\$\(\([^()]*\)\)|(?<!\S)#.*""")
-_DETACHES = re.compile(
-    r"\b(setsid|daemonize|disown|screen\s+-\w*d|tmux\s+new\S*\s[^;&|]*-d|start-stop-daemon\s[^;&|]*\s-(b|-background))"
-    r"|\s--(daemon|daemonize|fork)\b"
-)
 _MAIL = "warlockd sends no mail, so read the output in its log, and set task.error_handler for failures"
 _CRON_ONLY = {
     "MAILTO": _MAIL,
@@ -163,14 +160,7 @@ def _remarks_on_variable(name: str, value: str) -> list[str]:
 
 
 def _remarks_on_job(job: Job, owner: str | None) -> list[str]:
-    remarks = []
-    if _goes_to_background(job):
-        remarks.append(
-            "this job puts itself in the background, and warlockd ends whatever a run leaves behind: "
-            "keep it in the foreground (drop the &, or write &>FILE as >FILE 2>&1), or make it a service"
-        )
-    if job.when.lower() == "@reboot":
-        remarks.append("@reboot runs each time warlockd starts, not only at boot: see that it can run twice")
+    remarks = list(remarks_on_when(job.when))
     if not exists(pwd.getpwnam, job.user):
         remarks.append(f"there is no user {job.user} here: create the account before this file is loaded")
     if lacks_home(job):
@@ -185,23 +175,10 @@ def lacks_home(job: Job) -> bool:
     return "HOME" in job.env and not os.path.isdir(job.env["HOME"])
 
 
-def _goes_to_background(job: Job) -> bool:
-    bare = _QUOTED_OR_COMMENT.sub("_", job.command)
-    # Only some shells know &> as a redirection: to /bin/sh on Debian it is & and then >.
-    knows_both_streams = os.path.basename(job.env["SHELL"]) in ("bash", "zsh")
-    operators = r"&&|[<>|]&|&>" if knows_both_streams else r"&&|[<>|]&"
-    _, ampersand, after = re.sub(operators, " ", bare).rpartition("&")
-    return bool(ampersand and not re.search(r"\bwait\b", after)) or bool(_DETACHES.search(bare))
-
-
 def command_line(job: Job, *, change_folder: bool) -> str | list[str]:
-    """The schedule's `command`: the job under its own shell, with its input, in its home if need be."""
-    shell = job.env["SHELL"]
-    if shell != CRON_SHELL and not job.stdin and not change_folder:
-        return [shell, "-c", job.command]
-    line = job.command
-    if shell != CRON_SHELL or job.stdin:
-        line = shlex.join([shell, "-c", line])
-    if job.stdin:
-        line = f"printf %s {shlex.quote(job.stdin)} | {line}"
-    return f'cd "$HOME" || exit; {line}' if change_folder else line
+    """The schedule's `command`: the job under its own shell, in its home if need be."""
+    argv = [job.env["SHELL"], "-c", job.command]
+    if not change_folder:
+        return job.command if argv[0] == CRON_SHELL else argv
+    line = job.command if argv[0] == CRON_SHELL else f"exec {shlex.join(argv)}"
+    return f'cd "$HOME" || exit; {line}'

@@ -70,6 +70,10 @@ class _Field:
             last += self.cycle
         return [self.low + (n - self.low) % self.cycle for n in range(first, last + 1, int(step or 1))]
 
+    def wraps(self, item: str) -> bool:
+        match = _ITEM.fullmatch(item)
+        return bool(match and match[2] and self.value(match[2]) < self.value(match[1]))
+
     def value(self, word: str) -> int:
         if word.isdigit() and len(word) < 10 and self.low <= int(word) <= self.high:
             return int(word)
@@ -102,6 +106,14 @@ def parse_fields(expression: str) -> Fields:
         verb = "has" if len(fields.months) == 1 else "have"
         raise ValueError(f"never due: {names} {verb} no day {fields.days[0]}; check the day of month {day!r}")
     return fields
+
+
+def backward_ranges(expression: str) -> list[list[str]]:
+    """For each field of a valid expression, the ranges that wrap around, such as `22-2`."""
+    return [
+        [item for item in text.split(",") if field.wraps(item)]
+        for field, text in zip((_MINUTE, _HOUR, _DAY, _MONTH, _WEEKDAY), _split(expression), strict=True)
+    ]
 
 
 def has_date(days: Values, months: Values) -> bool:

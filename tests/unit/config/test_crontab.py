@@ -33,7 +33,7 @@ def outputs(app):
         command = entry.action.command
         argv = ["/bin/sh", "-c", command] if isinstance(command, str) else command
         env = {**app.env, **entry.env}
-        return subprocess.check_output(argv, cwd=app.path, env=env, stdin=subprocess.DEVNULL).decode()
+        return subprocess.check_output(argv, cwd=app.path, env=env, input=entry.stdin or "", text=True)
 
     return [run(entry) for entry in app.schedules]
 
@@ -89,6 +89,15 @@ def test_a_system_crontab_keeps_its_times_users_and_manners(convert):
     } == {("Europe/Dublin", "allow", 0, 0, False)}
 
 
+def test_input_and_variables_are_only_the_jobs_own(convert):
+    app = convert("PYTHONHOME=/opt\n@reboot root PASS='a hunter2' login%hunter2\n@daily nobody true\n", None)
+    boot, _ = app.schedules
+    assert (app.env, app.user, app.umask, boot.env["PYTHONHOME"]) == ({}, None, 0o22, "/opt")
+    assert (boot.when.text, boot.stdin, boot.leave_running) == ("@boot", "hunter2\n", True)
+    assert boot.action.command.endswith(" login")
+    assert boot.tag.startswith("login-")
+
+
 def test_with_one_home_the_command_is_untouched(convert, folder):
     app = convert(f"HOME={folder}\n@daily bin/backup >>log 2>&1\n")
     assert (app.user, app.path) == (ME.pw_name, str(folder))
@@ -116,12 +125,19 @@ def test_a_file_from_windows_reads_like_a_clean_one(convert):
     ("line", "note"),
     [
         ("MAILTO=ops@example.org", "MAILTO does not carry over"),
-        ("@daily serve &", "background"),
-        ("@daily (nohup serve >/dev/null 2>&1 &) && echo ok", "background"),
-        ("@daily work &>/dev/null", "background"),
-        ("@daily screen -dmS bot ./bot", "background"),
-        ("@daily setsid serve", "background"),
-        ("@reboot work", "each time warlockd starts"),
+        ("0 22-2 * * * work", "takes 22-2 for an empty range, so it never ran this job"),
+        ("0 0 * * FRI-mon work", "takes FRI-mon for an empty range, so it never ran this job"),
+        ("0 0 * * mon-sun work", "never ran this job"),
+        ("0 0 * nov-feb/2 * work", "never ran this job"),
+        ("0 0 */2 * 7-1 work", "never ran this job"),
+        ("0 0 28-3 * 5-0 work", "28-3 and 5-0 for an empty range, so it never ran this job"),
+        ("0 22-2,15 * * * work", "ran this job only at its other times"),
+        ("0 0 4 * fri-mon work", "ran this job only at its other times"),
+        ("0 0 L * * work", "refuses L, and then runs no job"),
+        ("5/15 * * * * work", "refuses 5/15"),
+        ("0 0 ? * * work", "refuses ?"),
+        ("0 0 * * monday work", "refuses monday"),
+        ("@DAILY work", "refuses @DAILY"),
         ("@daily root run-parts /etc/cron.daily", "add --system"),
         ("61 * * * * work", 'left out: "61 * * * *"'),
         ("0 0 31 2 * work", "left out"),
@@ -143,10 +159,9 @@ def test_what_cannot_carry_over_is_named_with_its_line(folder, line, note):
     "line",
     [
         'MAILTO=""',
-        "@daily a && b >/dev/null 2>&1",
-        "@daily curl 'x?a&b' \"y&z\" a\\&b # R&D",
-        "@daily a & b & wait",
-        "SHELL=/bin/bash\n@daily work &>/dev/null",
+        "@reboot setsid serve &",
+        "*/5 0-23/2 1,15 Jan-mar sun-sat work",
+        "0 0 * * 6-7 work",
     ],
 )
 def test_an_ordinary_line_needs_no_note(folder, line):

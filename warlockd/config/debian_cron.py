@@ -1,0 +1,38 @@
+"""Where Debian's cron reads a job's time fields otherwise than warlockd does."""
+
+import re
+from collections.abc import Iterator
+
+from warlockd.schedule.fields import MACROS, backward_ranges
+
+_VALUE = "(?:[0-9]+|[a-z]{3})"
+_KNOWN_ITEM = re.compile(rf"{_VALUE}|(?:\*|{_VALUE}-{_VALUE})(?:/[0-9]+)?", re.IGNORECASE)
+_DAY, _WEEKDAY = 2, 4
+
+
+def remarks_on_when(when: str) -> Iterator[str]:
+    """`when` is one that warlockd accepts."""
+    fields = [field.split(",") for field in when.split()]
+    if when.startswith("@"):
+        unknown = [] if when in (*MACROS, "@reboot") else [when]
+    else:
+        unknown = [item for items in fields for item in items if not _KNOWN_ITEM.fullmatch(item)]
+    if unknown:
+        yield f"Debian's cron refuses {unknown[0]}, and then runs no job of the crontab; here they all run"
+    if unknown or when.startswith("@"):
+        return
+    backward = backward_ranges(when)
+    if not (ranges := [item for items in backward for item in items]):
+        return
+    empty = {place for place, items in enumerate(fields) if items == backward[place]}
+    # A date need match only one of the day fields, unless either starts with a star.
+    if not any(fields[place][0].startswith("*") for place in (_DAY, _WEEKDAY)) and not empty >= {
+        _DAY,
+        _WEEKDAY,
+    }:
+        empty -= {_DAY, _WEEKDAY}
+    effect = "never ran this job" if empty else "ran this job only at its other times"
+    yield (
+        f"Debian's cron takes {' and '.join(ranges)} for an empty range, so it {effect}; "
+        "here a range wraps around, and the job runs then: remove it if it should not"
+    )
