@@ -65,7 +65,9 @@ def test_a_command_gets_the_plain_forms(shared):
     ["result = 10**5000", "sys.set_int_max_str_digits(0); result = 10**5000"],
 )
 def test_a_huge_integer_comes_back(shared, source):
-    assert shared.run(EVALUATE, source).result == 10**5000
+    task = shared.run(EVALUATE, source)
+    assert task.result == 10**5000
+    assert shared.cli("show", task.id).returncode == 0
 
 
 def test_a_result_that_was_not_kept_raises_wherever_it_is_read(client):
@@ -83,7 +85,7 @@ def test_the_command_line_prints_plain_json_and_the_types(shared):
     assert (task["result"], task["result_types"]) == ({"total": "1.10"}, {"total": "decimal"})
     for command in ("wait", "show"):
         assert json.loads(shared.cli(command, task["id"], "--json").stdout)["result"] == task["result"]
-    assert '{"total": "1.10"}' in shared.cli("show", task["id"]).stdout
+    assert "{'total': Decimal('1.10')}" in shared.cli("show", task["id"]).stdout
 
 
 def test_the_command_line_says_that_a_result_was_not_kept(shared):
