@@ -121,7 +121,7 @@ class Daemon:
         submit_api = SubmitApi(engine, supervisor.prepare, events, access, config, clock)
         schedule_api = ScheduleApi(engine, events, access, config, clock)
         task_api = TaskApi(engine, store, supervisor, schedule_api, events, access, config, loop)
-        health = Health(engine, store, supervisor.metrics, schedule_api, config, loop)
+        health = Health(engine, store, supervisor.metrics, schedule_api, config, loop, log)
         [instance] = new_ids(1)  # This tells one start from the next, since a restart keeps the pid.
         handlers: Handlers = {
             **task_api.handlers,
