@@ -29,7 +29,7 @@ class Slots:
         self._config = config
         self._last_turn: dict[Lane, int] = {}
         self._turns = 0
-        self._corrections: dict[str, int] = {}
+        self.corrections: dict[str, int] = {}
         """How far the places that are taken in a gate differ from its holders, since some are shared."""
 
     def used_in(self, pool: Pool) -> int:
@@ -40,7 +40,7 @@ class Slots:
 
     def holders_of(self, gate: str) -> int:
         """How many of its places are taken."""
-        return len(self.holders.get(gate, ())) + self._corrections.get(gate, 0)
+        return len(self.holders.get(gate, ())) + self.corrections.get(gate, 0)
 
     def capacity(self, gate: str) -> int | None:
         if gate.startswith(gates.QUEUE):
@@ -78,9 +78,9 @@ class Slots:
 
     def correct(self, gate: str, count: int) -> None:
         """Has that many more of a gate's places count as taken."""
-        self._corrections[gate] = self._corrections.get(gate, 0) + count
-        if not self._corrections[gate]:
-            del self._corrections[gate]
+        self.corrections[gate] = self.corrections.get(gate, 0) + count
+        if not self.corrections[gate]:
+            del self.corrections[gate]
 
     def update_gates(self, task: Task) -> list[str]:
         """Has a task that is not running hold only what it should. Returns the gates that have opened."""
@@ -130,8 +130,9 @@ def obstacle(task: Task, slots: Slots, now: float, *, is_holder: bool = False) -
         return TIME
     if (task.project or task.main_project) and slots.is_foreign(task):
         return gates.of_project(task)
-    closed = slots.closed_gates(task) if slots.holders and not is_holder else None
-    return closed[0] if closed else None
+    if is_holder or not (slots.holders or slots.corrections):
+        return None
+    return next(iter(slots.closed_gates(task)), None)
 
 
 class Choice(NamedTuple):

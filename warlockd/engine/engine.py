@@ -89,13 +89,13 @@ class Engine:
     def reload(self) -> Steps[str]:
         """Takes up a new config. Returns which schedules changed."""
         self.queue.follow_config()
-        self.retention.review_soon()
+        self.retention.review_all()
         return self.scheduler.reload()
 
     def follow_step(self, seconds: float) -> None:
         """The wall clock has jumped. This must come before anything is stored by the new time."""
         self.scheduler.follow_step(seconds)
-        self.retention.review_soon()
+        self.retention.review_all()
         self.queue.follow_step(seconds)
 
     def stop(self) -> None:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from warlockd.config.resolved import App, Config
+from warlockd.config.resolved import Config
 from warlockd.model import MAIN_APP
 from warlockd.store.records import Task
 
@@ -26,7 +26,3 @@ def awaited_project(task: Task | Origin, config: Config) -> str | None:
 def main_project_for(app: str, config: Config) -> str:
     """What `Task.main_project` is for a new task of this app."""
     return "" if app in ("", MAIN_APP) else config.main.project
-
-
-def project_of(app: App) -> str:
-    return app.project

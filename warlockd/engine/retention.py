@@ -6,13 +6,14 @@ from collections.abc import Callable
 
 from warlockd.config.resolved import Config
 from warlockd.engine.lifecycle import Ending
+from warlockd.engine.projects import awaited_project
 from warlockd.engine.queue import Observer
 from warlockd.errors import Unavailable
 from warlockd.host.clock import Clock
 from warlockd.host.log import Log
 from warlockd.model import Level, format_size
-from warlockd.store.interface import Space, TaskStore
-from warlockd.store.records import Payload
+from warlockd.store.interface import Place, Space, TaskStore
+from warlockd.store.records import Payload, Task
 
 MAX_HISTORY_SIZE = 2**30
 """For all runs and all finished tasks together."""
@@ -48,9 +49,16 @@ class Retention(Observer):
         self._has_seen_error = False
         self._quiet_until = -math.inf
         self._erased_at = -math.inf
+        self._kept: Place | None = None
+        """Every finished task up to here is another project's, which this config's `task.keep` must spare."""
 
     def review_soon(self) -> None:
         self.next_time = -math.inf
+
+    def review_all(self) -> None:
+        """For when the config or the clock has changed, and what was kept may have to go."""
+        self._kept = None
+        self.review_soon()
 
     def ended(self, ending: Ending, payload: Payload | None) -> None:
         if ending.task.status.is_over:
@@ -82,17 +90,20 @@ class Retention(Observer):
         self.next_time = now + _RETRY_SECONDS
         self._check_at_bytes = store.bytes_written + _BYTES_BETWEEN_CHECKS
         with contextlib.suppress(Unavailable):
-            oldest, until = store.oldest_end(), now - self._config().keep
-            has_expired = oldest is not None and oldest <= until
-            if (
-                self._make_room()
-                or (has_expired and store.drop_finished(None, until, math.inf))
-                or store.tidy()
-            ):
+            oldest, until = store.oldest_end(self._kept), now - self._config().keep
+            if self._make_room():
+                self.review_soon()
+            elif oldest is not None and oldest <= until:
+                self._kept = store.drop_expired(until, self._kept, self._is_foreign)
+                self.review_soon()
+            elif store.tidy():
                 self.review_soon()
             elif not store.error:
                 # A task that ended by a clock that was ahead must not hold up those that end from now on.
                 self.next_time = math.inf if oldest is None else self._expiry(min(oldest, now))
+
+    def _is_foreign(self, task: Task) -> bool:
+        return awaited_project(task, self._config()) is not None
 
     def _expiry(self, end: float) -> float:
         """A little late, so that one wake-up serves many tasks."""

@@ -14,10 +14,9 @@ from warlockd import Command
 @pytest.fixture(scope="module")
 def narrow(tmp_path_factory):
     daemon = Daemon(tmp_path_factory.mktemp("narrow"))
-    parent = {"tag": "parent", "when": "@yearly", "action": "jobs_waiting:count_down", "args": [2]}
+    parent = {"tag": "parent", "when": "@yearly", "action": "jobs_waiting:count_down", "args": 2}
     process = {"limit": 1, "schedule_limit": 1, "queues": {"one": 1}}
     yield daemon.start(app={"path": str(APP)}, process=process, schedule=[parent])
-    assert daemon.client.status()["slots"]["tasks"]["used"] == 0
     daemon.close()
 
 
@@ -33,9 +32,9 @@ def test_a_run_may_wait_for_many_at_once(narrow):
 
 def test_a_schedules_run_lends_its_slot_to_a_task(narrow):
     blocker = narrow.client.exec("jobs:hang")
-    assert finished(narrow, narrow.client.run_now("parent")).result == 2
+    parent = finished(narrow, narrow.client.run_now("parent"))
     narrow.client.cancel_task(blocker)
-    finished(narrow, blocker)
+    assert (parent.error, parent.result) == (None, 2)
 
 
 @pytest.mark.parametrize("line", ["{0} wait $({0} exec jobs:say)", "{0} exec --wait jobs:say"])

@@ -31,7 +31,7 @@ def wait_for(task_id=None):
 
 def wait_for_named(path):
     """For the task whose id turns up in the file."""
-    while not os.path.exists(path):
+    while not os.path.lexists(path):
         time.sleep(0.005)
     return wait_for(os.readlink(path))
 
