@@ -29,10 +29,6 @@ class Caller(NamedTuple):
     owner: int
 
     @property
-    def uid(self) -> int:
-        return self.owner
-
-    @property
     def scope(self) -> int | None:
         """The one owner whose tasks it may see. None for root, who sees all."""
         return None if self.owner == ROOT else self.owner

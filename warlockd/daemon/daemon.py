@@ -252,7 +252,8 @@ class Daemon:
         return {"socket": config.socket_path, "problems": list(map(str, config.problems))}
 
     def _log_fault(self, error: Exception) -> None:
-        import traceback
-
         self._log.log(Level.ERROR, f"Internal error, which is a bug in warlockd: {error!r}")
-        self._log.quote(Level.ERROR, "warlockd", "".join(traceback.format_exception(error)).splitlines())
+        with contextlib.suppress(OSError):  # An import fails if no descriptor is free.
+            import traceback
+
+            self._log.quote(Level.ERROR, "warlockd", "".join(traceback.format_exception(error)).splitlines())
