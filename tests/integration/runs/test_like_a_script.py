@@ -31,7 +31,8 @@ EVALUATE = "jobs_runs:evaluate"
         "import concurrent.futures as f; pool = f.ThreadPoolExecutor(1); pool.submit(time.sleep, 0.05)\n"
         "pool.submit(print, 'queued')",
         "import concurrent.futures as f; print(f.ProcessPoolExecutor(1).submit(abs, -3).result())",
-        "import multiprocessing as m; m.Process(target=lambda: time.sleep(0.05) or print('joined')).start()",
+        "import multiprocessing as m; m = m.get_context('fork')\n"
+        "m.Process(target=lambda: time.sleep(0.05) or print('joined')).start()",
         "import logging.handlers as h, logging\n"
         "logging.root.addHandler(h.MemoryHandler(9, 99, logging.StreamHandler())); logging.error('held')",
         "import subprocess; print(subprocess.call('exit 3', shell=True), os.system('exit 1'))",
