@@ -16,11 +16,14 @@ from warlockd.execution.specs import Job
 from warlockd.host.log import Log
 from warlockd.host.loop import Loop
 from warlockd.protocol import MAX_MESSAGE, depths
+from warlockd.runner.reports import ALONE
 
 Report = messages.Log | messages.Trigger | messages.Stale | messages.Left
 
 _START = b"!"
 _RETURNED, _RAISED = b'{"op":"returned"', b'{"op":"raised"'
+_ONLY_ALONE = b"\n" + ALONE
+"""All that most runners send, which is worth knowing by sight."""
 _READ_SIZE = 65536
 _MAX_READS = 64
 """A process that writes without end must not hold the loop."""
@@ -85,7 +88,8 @@ class Channel:
         """Tells the runner to start, sends all that is queued, and reads reports from now on."""
         self.has_started = True
         self._unsent += _START
-        self._on_writable()
+        self.write()
+        self._watch()
 
     def write(self) -> None:
         """Sends as much of what is queued as the socket takes."""
@@ -100,7 +104,7 @@ class Channel:
     def drain(self, reads: int = _MAX_READS) -> None:
         """Reads what the runner has sent so far, even if the log is congested."""
         for _ in range(reads):
-            if not self._read():
+            if not (self._is_open and self._read()):
                 break
 
     def check_delivery(self) -> None:
@@ -110,8 +114,9 @@ class Channel:
 
     def detach(self) -> None:
         """Stops using the descriptor, which its owner may then close."""
-        self._is_open = False
-        self._loop.unwatch(self._fd)
+        if self._is_open:
+            self._is_open = False
+            self._loop.unwatch(self._fd)
 
     @property
     def _is_in_last_report(self) -> bool:
@@ -126,7 +131,7 @@ class Channel:
         self._watch()
 
     def _on_readable(self) -> None:
-        if self._is_in_last_report:
+        if self._partial_line and self._is_in_last_report:
             # A large result adds nothing to the log, and its run may be short of time.
             self.drain(_READS_PER_TURN)
         elif self._log.hold_back(self._watch):
@@ -143,8 +148,11 @@ class Channel:
         except ConnectionResetError:  # The runner died with some of its job unread.
             self.has_started, data = False, b""
         if not data:
-            self._loop.unwatch(self._fd)
+            self.detach()
             return False
+        if data == _ONLY_ALONE and not self._partial_line:
+            self.is_alone = True
+            return True
         *lines, rest = data.split(b"\n")
         for line in lines:
             begun, self._partial_line = self._partial_line, None

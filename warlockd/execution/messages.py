@@ -110,7 +110,7 @@ FROM_RUNNER = msgspec.json.Decoder(Stale | Alone | Returned | Raised | Unwound |
 def decode(decoder: "msgspec.json.Decoder[T]", line: bytes, depth: int | None = None) -> T:
     """Raises ValueError. `depth` is how deeply the line nests, if the caller has measured that."""
     limit = MAX_DEPTH + 1  # The message itself is one level.
-    if nests_deeper(line, limit) if depth is None else depth > limit:
+    if len(line) > limit and (nests_deeper(line, limit) if depth is None else depth > limit):
         raise ValueError(f"it is nested deeper than the limit of {MAX_DEPTH}")
     try:
         if not line.isascii():

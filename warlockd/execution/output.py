@@ -63,7 +63,7 @@ class Output:
 
     def attach(self, fd: int) -> None:
         self._fd = fd
-        self._watch()
+        self._loop.watch(fd, self._on_readable)
 
     def detach(self) -> None:
         """Reads what the pipe holds now and no more, since a process that cannot be killed may write on."""
@@ -108,8 +108,11 @@ class Output:
         assert self._fd is not None
         if self._size and self._log_limit and max(self._size, self._logged) > self._log_limit:
             self._read_flood(self._fd)
-        elif self._log.hold_back(self._watch) or not self._read(32768):
+        elif self._log.hold_back(self._watch):
             self._loop.unwatch(self._fd)
+        elif not self._read(32768):
+            self._loop.unwatch(self._fd)
+            self._fd = None
 
     def _read_flood(self, fd: int) -> None:
         self._loop.unwatch(fd)

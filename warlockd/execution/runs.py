@@ -195,8 +195,8 @@ class LiveRun:
     def _send_job(self) -> None:
         assert self._channel
         # A fork server that is younger than this run has current code, however often the files change.
-        verify = self.fork_server.spawned_at <= self._created_at
-        self._channel.queue_job(msgspec.structs.replace(self.spec.job, verify=verify))
+        self.spec.job.verify = self.fork_server.spawned_at <= self._created_at
+        self._channel.queue_job(self.spec.job)
         if self._is_held:
             self._channel.write()
         else:

@@ -29,12 +29,9 @@ class Run:
     catchup: bool
     """Whether the run makes up for an occurrence that was missed."""
 
-    def __init__(self, channel: int, max_message: int) -> None:
-        self._channel = channel
-        self._channel_inode = os.fstat(channel).st_ino
+    def __init__(self, max_message: int) -> None:
         self._max_message = max_message
         self._renew_lock()
-        os.register_at_fork(after_in_child=self._renew_lock)
 
     @property
     def due(self) -> "datetime":
@@ -58,6 +55,10 @@ class Run:
             raise ValueError(f"only the daemon sends {event}: choose another name")
         head = f'"op":"trigger","name":{_encoder.encode(_text(event))},"data"'
         self._send(self._encode_value(head, *values.encode(data)))
+
+    def _connect(self, channel: int) -> None:
+        self._channel = channel
+        self._channel_inode = os.fstat(channel).st_ino
 
     def _load(self, job: "Job") -> None:
         self.task_id, self.tag, self.attempt = job["id"], job["tag"], job["attempt"]

@@ -43,19 +43,21 @@ class Extensions:
                 names = [key for key, value in scope.items() if not issubclass(type(value), _INERT_TYPES)]
                 self._variables.append((scope, len(scope), names))
 
+    def is_needed(self, objects: "list[Any]", kinds: set[type]) -> bool:
+        """Whether this process has code in C that may have something to save."""
+        if self._is_any_loaded or (ctypes.CDLL in kinds and _has_library(objects)):
+            return True
+        return len(sys.modules) != self._known and _has_extension(self._list_imported())
+
     def release(self, objects: "list[Any]", kinds: set[type], action_module: str) -> bool:
         """Frees what it can. Returns whether only a full exit can free the rest. `objects` is emptied."""
-        imported = list(islice(reversed(sys.modules), max(0, len(sys.modules) - self._known)))
-        has_library = ctypes.CDLL in kinds and _has_library(objects)
-        if not (self._is_any_loaded or has_library or _has_extension(imported)):
-            return False
         # A daemon thread would go on without its variables, whereas a full exit stops it first.
         if not self._has_preload or len(sys._current_frames()) > 1:
             return True
         flushed = {item.fileno() for item in objects if type(item) is _io.FileIO and not item.closed}
         _close_databases(objects, kinds)
         objects.clear()
-        for name in imported:
+        for name in self._list_imported():
             if name == action_module or _is_apps(name):
                 _drop(_globals_of(name), list(_globals_of(name)))
         _drop(_globals_of("__main__"), list(_globals_of("__main__")))
@@ -65,6 +67,9 @@ class Extensions:
         return any(
             fd not in flushed and _is_being_written(fd) for fd in map(int, os.listdir("/proc/self/fd"))
         )
+
+    def _list_imported(self) -> list[str]:
+        return list(islice(reversed(sys.modules), max(0, len(sys.modules) - self._known)))
 
 
 def _globals_of(name: str) -> "dict[str, Any]":

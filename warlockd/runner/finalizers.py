@@ -11,11 +11,11 @@ from .libc import libc
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
+    from collections.abc import Callable, Sequence
     from typing import Any
 
-_FILE_TYPES = frozenset({_io.TextIOWrapper, _io.BufferedWriter, _io.BufferedRandom})
-_PLAIN_TYPES = _FILE_TYPES | {_io.BufferedReader, _io.FileIO, _io.BytesIO, _io.StringIO}
+_BUFFER_TYPES = {_io.BufferedWriter, _io.BufferedRandom}
+_PLAIN_TYPES = {*_BUFFER_TYPES, _io.TextIOWrapper, _io.BufferedReader, _io.FileIO, _io.BytesIO, _io.StringIO}
 _SEARCH_DEPTH = 4
 _SEARCH_WIDTH = 200
 _MAX_ORDERED = 5000
@@ -26,7 +26,10 @@ _finalize = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyObject_CallFinalizer",
 
 def with_finalizers(objects: "list[Any]", kinds: set[type]) -> "list[Any]":
     """`kinds` are the types of the objects."""
-    wanted = {kind for kind in kinds if hasattr(kind, "__del__")}
+    wanted = set()
+    for kind in kinds:
+        if hasattr(kind, "__del__"):
+            wanted.add(kind)
     return [item for item in objects if type(item) in wanted] if wanted else []
 
 
@@ -38,16 +41,20 @@ def weakly(item: object) -> "Callable[[], Any]":
         return lambda: item
 
 
-def flush(items: "Iterable[Any]") -> None:
-    """Flushes those of the items that are plain files, and the standard streams."""
-    files = [item for item in items if type(item) in _FILE_TYPES]
-    # A text file must be flushed before the buffer below it.
-    files.sort(key=lambda file: type(file) is not _io.TextIOWrapper)
-    for file in (sys.stdout, sys.stderr, *files):
+def flush(items: "Sequence[Any]" = ()) -> None:
+    """Flushes the standard streams, and those of the items that are plain files."""
+    files: list[Any] = [sys.stdout, sys.stderr]
+    if sys.stdout is not sys.__stdout__ or sys.stderr is not sys.__stderr__:
+        files += sys.__stdout__, sys.__stderr__
+    if items:
+        # A text file must be flushed before the buffer below it.
+        files += [item for item in items if type(item) is _io.TextIOWrapper]
+        files += [item for item in items if type(item) in _BUFFER_TYPES]
+    for file in files:
         try:
             file.flush()
         except OSError as error:
-            if file is not sys.stderr and error.errno:
+            if file not in (sys.stderr, sys.__stderr__) and error.errno:
                 print(f"warlockd: cannot finish with {file!r}: {error}", file=sys.__stderr__)
         except Exception:
             continue  # The file is already closed, or a daemon thread is still using it.
@@ -55,7 +62,7 @@ def flush(items: "Iterable[Any]") -> None:
 
 
 def finalize(items: "list[Any]") -> None:
-    if unusual := [item for item in items if type(item) not in _PLAIN_TYPES]:
+    if items and (unusual := [item for item in items if type(item) not in _PLAIN_TYPES]):
         is_flushed = False
         unusual.sort(key=_rank)
         for item in _owners_first(unusual) if 1 < len(unusual) <= _MAX_ORDERED else unusual:

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from .inputs import Setup
 
 _CHANNEL, _SETUP = 3, 4
+_TWO_FDS = _socket.CMSG_SPACE(8)
 _OWN_MODULES = {name for name in set(sys.modules) - _STARTING_MODULES if not name.startswith("_")}
 
 
@@ -103,6 +104,7 @@ class ForkServer:
         # If the daemon dies, this process must live on to kill the runs, even if one of them has stopped it.
         orphans.on_parent_death(_signal.SIGCONT)
         gc.collect()
+        self._runner.rehearse()
         gc.freeze()  # A collection in a runner would otherwise copy every page that holds an object.
         poll = select.poll()
         poll.register(_CHANNEL, select.POLLIN)
@@ -120,11 +122,11 @@ class ForkServer:
             os._exit(0)
 
     def _handle_request(self) -> None:
-        request, ancillary, _, _ = self._channel.recvmsg(64, _socket.CMSG_SPACE(8), _socket.MSG_CMSG_CLOEXEC)
+        request, ancillary, _, _ = self._channel.recvmsg(64, _TWO_FDS, _socket.MSG_CMSG_CLOEXEC)
         if not request:
             raise EOFError
         if request == b"fork":
-            self._fork([fd for _, _, fds in ancillary for fd in memoryview(fds).cast("i")])
+            self._fork(memoryview(ancillary[0][2] if ancillary else b"").cast("i").tolist())
         elif request.startswith(b"leave "):
             self._keepers |= self._runners & {int(request.removeprefix(b"leave "))}
         else:
@@ -155,7 +157,7 @@ class ForkServer:
         os.close(self._wake_up[1])
 
     def _reap(self) -> None:
-        os.read(self._wake_up[0], 4096)
+        os.read(self._wake_up[0], 256)
         while True:
             try:
                 pid, status, usage = orphans.wait(-1, os.WNOHANG)

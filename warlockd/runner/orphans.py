@@ -54,8 +54,8 @@ def wait(pid: int, options: int) -> "tuple[int, int, resource.struct_rusage]":
 
 def describe_exit(status: int, usage: "resource.struct_rusage") -> bytes:
     """The members of a report about an exit, as JSON."""
-    facts = (os.waitstatus_to_exitcode(status), usage[0] + usage[1], usage[2] * 1024)
-    return b'"code":%d,"cpu":%f,"memory":%d' % facts
+    facts = (os.waitstatus_to_exitcode(status), (usage[0] + usage[1]) * 1e6 + 0.5, usage[2] * 1024)
+    return b'"code":%d,"cpu":%de-6,"memory":%d' % facts
 
 
 def has_children() -> bool:
@@ -67,15 +67,26 @@ def has_children() -> bool:
 
 
 def children() -> dict[int, bool]:
-    """Maps each child's pid to whether it is alive. Not every kernel lists children, so try every pid."""
+    """Maps each child's pid to whether it is alive."""
     found = {}
-    for name in os.listdir("/proc"):
-        if name.isdigit():
-            try:
-                found[int(name)] = os.waitid(os.P_PID, int(name), _PEEK) is None
-            except ChildProcessError:
-                continue
+    for pid in _list_candidates():
+        try:
+            found[pid] = os.waitid(os.P_PID, pid, _PEEK) is None
+        except ChildProcessError:
+            continue
     return found
+
+
+def _list_candidates() -> list[int]:
+    """The kernel lists the children of each thread. Where it does not, any process may be one."""
+    names: list[bytes] = []
+    try:
+        for thread in os.listdir("/proc/self/task"):
+            with open(f"/proc/self/task/{thread}/children", "rb", buffering=0) as file:
+                names += file.read().split()
+    except (FileNotFoundError, ProcessLookupError):
+        names = os.listdir(b"/proc")
+    return [int(name) for name in names if name.isdigit()]
 
 
 def kill_children(spared: "Container[int]" = ()) -> dict[int, bool]:

@@ -1,6 +1,7 @@
 """A runner: a process that is forked ahead of need, waits for one job, runs it, reports and exits."""
 
 import _signal  # type: ignore[import-not-found]
+import _socket
 import gc
 import json
 import os
@@ -20,10 +21,12 @@ if TYPE_CHECKING:
     from .inputs import Job, Setup
 
 _WARM_UP_JOB = (
-    b'{"id":"","tag":null,"attempt":1,"catchup":false,"due":0.5,"env":{"WARLOCKD_TASK_ID":""},"rlimits":{},'
+    b'{"id":"","tag":null,"attempt":1,"catchup":false,"due":1700000000.1234567,"rlimits":{},'
+    b'"env":{"WARLOCKD_TASK_ID":"","WARLOCKD_DUE":""},'
     b'"bootstrap":null,"action":{"module":"sys","attributes":["exception"]},"params":[],"kwargs":{},'
     b'"params_types":null,"kwargs_types":null,"stdin":null,"leave_running":false,"command_setup":null}'
 )
+_REHEARSALS = 12
 _TERMINATED = 128 + _signal.SIGTERM
 _decoder = json.JSONDecoder()
 
@@ -35,8 +38,27 @@ class Runner:
         self._setup = setup
         self._termination = Termination()
         self._shutdown = shutdown.Shutdown(setup["preload"])
+        self._run = Run(setup["max_message"])
         self._exits_in_full = False
         script.stand_in(setup["supplied"])
+
+    def rehearse(self) -> None:
+        """Goes through the harmless parts of a run in the fork server, before the first fork.
+
+        Code that runs for the first time fills Python's caches and is rewritten for speed. In a runner, each
+        such write would copy a page.
+        """
+        near, far = _socket.socketpair()
+        self._run._connect(far.fileno())
+        for _ in range(_REHEARSALS):
+            near.send(_WARM_UP_JOB + b"\n!")
+            self._warm_up(_read_job(far.fileno())[0])
+            self._termination.rehearse()
+            self._shutdown.rehearse()
+            self._report(b"")
+            near.recv(64)
+        near.close()
+        far.close()
 
     def main(self, channel: int, output: int, fork_server: int) -> "NoReturn":
         exit_code = 1
@@ -59,15 +81,15 @@ class Runner:
         os.close(output)
 
     def _serve(self, channel: int) -> int:
-        run = sys.warlockd_run = Run(channel, self._setup["max_message"])  # type: ignore[attr-defined]
-        # A dummy job takes the fork's page faults now, so that the real job starts sooner.
-        self._run_job(self._load_job(_WARM_UP_JOB, run), run, [])
-        staleness.are_current(self._setup["stamps"] if len(self._setup["stamps"]) < 20 else {})
+        run = sys.warlockd_run = self._run  # type: ignore[attr-defined]
+        run._connect(channel)
+        os.register_at_fork(after_in_child=run._renew_lock)
+        self._warm_up(_WARM_UP_JOB)  # This takes the fork's page faults now, so that the job starts sooner.
 
         line, may_start = _read_job(channel)
         if not line:
             return 0
-        job = self._load_job(line, run)
+        job = self._load_job(line)
         del line
         if job["verify"] and not staleness.are_current(self._setup["stamps"]):
             run._send(b'{"op":"stale"}\n')
@@ -79,7 +101,7 @@ class Runner:
             keeper.fork_below_keeper(run)
         pid = os.getpid()
         self._termination.install()
-        exit_code, report = self._run_job(job, run, self._setup["preload"])
+        exit_code, report = self._run_job(job, self._setup["preload"])
         try:
             try:
                 shutdown.wait_for_threads(self._termination)
@@ -90,24 +112,32 @@ class Runner:
                 self._exits_in_full = self._shutdown.clean_up(job["action"].get("module", ""))
         except BaseException:
             # The clean-up ran out of memory or was interrupted, but the task's report still holds.
-            flush(())
+            flush()
         if os.getpid() == pid:  # A child that the task forked may return here too, and must not report.
-            try:
-                run._send(report if orphans.has_children() else report + reports.ALONE)
-            except OSError:
-                return exit_code  # The task closed every descriptor, as a script may.
+            self._report(report)
         return exit_code
 
-    def _load_job(self, line: bytes, run: Run) -> "Job":
+    def _warm_up(self, line: bytes) -> None:
+        self._run_job(self._load_job(line), [])
+        staleness.are_current(self._setup["stamps"] if len(self._setup["stamps"]) < 20 else {})
+
+    def _report(self, report: bytes) -> None:
+        try:
+            self._run._send(report if orphans.has_children() else report + reports.ALONE)
+        except OSError:
+            return  # The task closed every descriptor, as a script may.
+
+    def _load_job(self, line: bytes) -> "Job":
         """Does the part of a job that has no effect outside this process, so it need not wait to start."""
         job: Job = _decoder.raw_decode(line.decode())[0]
-        run._load(job)
+        self._run._load(job)
         for name, value in job["env"].items():
             os.environ[name] = value
         return job
 
-    def _run_job(self, job: "Job", run: Run, modules: list[str]) -> tuple[int, bytes]:
+    def _run_job(self, job: "Job", modules: list[str]) -> tuple[int, bytes]:
         """Returns the exit code, and the report for the daemon."""
+        run = self._run
         try:
             return 0, reports.of_result(run, self._work(job, modules))
         except SystemExit as request:
@@ -141,7 +171,7 @@ class Runner:
 
 def _read_job(channel: int) -> tuple[bytes, bytes]:
     """Returns the job's line, empty if the daemon has closed the channel, and the start byte if it came."""
-    chunks = [os.read(channel, 65536)]
+    chunks = [os.read(channel, 1000)]  # Most jobs are short, and a large buffer would cost page faults.
     while chunks[-1] and b"\n" not in chunks[-1]:
         chunks.append(os.read(channel, 1 << 18))
     line, _, start = b"".join(chunks).rpartition(b"\n")

@@ -5,6 +5,7 @@ import gc
 import os
 import sys
 import time
+from io import FileIO
 
 from . import finalizers
 from .extensions import Extensions
@@ -27,8 +28,19 @@ class Shutdown:
         objects = gc.get_objects()
         inherited = finalizers.with_finalizers(objects, set(map(type, objects)))
         finalizers.flush(inherited)  # Each runner would otherwise write its own copy of the buffered data.
-        self._inherited = list(map(finalizers.weakly, inherited))
+        streams = [sys.__stdin__, sys.__stdout__, sys.__stderr__]
+        standard = set(map(id, [*streams, *(getattr(stream, "buffer", None) for stream in streams)]))
+        self._inherited = [
+            finalizers.weakly(item)
+            for item in inherited
+            if id(item) not in standard and type(item) is not FileIO
+        ]
         self._extensions = Extensions(objects, preload)
+
+    def rehearse(self) -> None:
+        objects = [self, [], (), {}, self.rehearse, lambda: None]
+        finalizers.finalize(finalizers.with_finalizers(objects, set(map(type, objects))))
+        self._extensions.is_needed(objects, set())
 
     def clean_up(self, action_module: str) -> bool:
         """Runs exit handlers and finalizers, and flushes files. Returns whether a full exit must follow."""
@@ -37,11 +49,17 @@ class Shutdown:
             _stop_helpers()
         objects = gc.get_objects()
         kinds = set(map(type, objects))
-        finalizers.finalize(
-            finalizers.with_finalizers(objects, kinds)
-            + [item for reference in self._inherited if (item := reference()) is not None]
+        finalizers.finalize(self._find_finalizable(objects, kinds))
+        return self._extensions.is_needed(objects, kinds) and self._extensions.release(
+            objects, kinds, action_module
         )
-        return self._extensions.release(objects, kinds, action_module)
+
+    def _find_finalizable(self, objects: list[object], kinds: set[type]) -> list[object]:
+        found = finalizers.with_finalizers(objects, kinds)
+        for reference in self._inherited:
+            if (item := reference()) is not None:
+                found.append(item)
+        return found
 
 
 def wait_for_threads(termination: "Termination") -> None:
@@ -52,7 +70,7 @@ def wait_for_threads(termination: "Termination") -> None:
                 not thread.daemon and thread is not threading.main_thread()
                 for thread in threading.enumerate()
             ):
-                finalizers.flush(())  # The wait may end in SIGKILL.
+                finalizers.flush()  # The wait may end in SIGKILL.
                 termination.arm()
             threading._shutdown()
         finally:

@@ -45,6 +45,10 @@ class Termination:
                 before=self._block, after_in_parent=self._unblock, after_in_child=self._reset_in_child
             )
 
+    def rehearse(self) -> None:
+        if self._is_wanted:
+            _signal.signal(SIGTERM, _signal.SIG_DFL)
+
     def arm(self) -> None:
         """Lets SIGTERM interrupt what follows. Raises for one that has come and interrupted nothing."""
         self.is_armed = True
