@@ -1,9 +1,9 @@
 """Letting C extensions save their work as a run ends.
 
 An object such as a dbm file has no finalizer, and saves only as it is freed. A script's exit frees it by
-tearing down every module. A run that has loaded such an extension does the same, and that costs a fraction of
-what its imports did. After a preload, though, it would cost more than the whole run. There the run first
-drops the app's own global variables, and exits in full only if a file is still open for writing.
+tearing down every module, and a small run that has loaded such an extension does the same. After large
+imports that would add half to the run's time, and after a preload far more. There the run first drops the
+app's own global variables, and exits in full only if a file is still open for writing.
 """
 
 import _io
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 _STANDARD_SAVERS = frozenset({"_dbm", "_gdbm", "_sqlite3"})
 _STANDARD_FOLDER = os.path.dirname(os.__file__) + "/"
+_MANY_MODULES = 200
 _INERT_TYPES = (type, FunctionType, ModuleType, str, bytes, int, float)
 
 
@@ -38,7 +39,7 @@ class Extensions:
         self._variables: list[tuple[dict[str, Any], int, list[str]]] = []
         """The globals of each preloaded module of the app's, their number, and those that may hold state."""
         for name in list(sys.modules) if preload else ():
-            if _is_apps(name) or name in preload:
+            if _is_apps(name):
                 scope = _globals_of(name)
                 names = [key for key, value in scope.items() if not issubclass(type(value), _INERT_TYPES)]
                 self._variables.append((scope, len(scope), names))
@@ -51,16 +52,17 @@ class Extensions:
 
     def release(self, objects: "list[Any]", kinds: set[type], action_module: str) -> bool:
         """Frees what it can. Returns whether only a full exit can free the rest. `objects` is emptied."""
+        is_small = not self._has_preload and len(sys.modules) < _MANY_MODULES
         # A daemon thread would go on without its variables, whereas a full exit stops it first.
-        if not self._has_preload or len(sys._current_frames()) > 1:
+        if is_small or len(sys._current_frames()) > 1:
             return True
         flushed = {item.fileno() for item in objects if type(item) is _io.FileIO and not item.closed}
         _close_databases(objects, kinds)
         objects.clear()
-        for name in self._list_imported():
-            if name == action_module or _is_apps(name):
-                _drop(_globals_of(name), list(_globals_of(name)))
-        _drop(_globals_of("__main__"), list(_globals_of("__main__")))
+        # The action's module is the app's even if it is installed, unless the runner itself may need it.
+        own = [] if action_module.partition(".")[0] in sys.stdlib_module_names else [action_module]
+        for name in ("__main__", *own, *filter(_is_apps, self._list_imported())):
+            _drop(_globals_of(name), list(_globals_of(name)))
         for scope, size, names in reversed(self._variables):
             _drop(scope, names if len(scope) == size else list(scope))
         gc.collect()

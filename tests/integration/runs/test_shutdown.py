@@ -24,7 +24,7 @@ def test_runs_may_finish_and_submissions_are_still_stored(running, tmp_path, num
 
 def test_after_the_wait_come_sigterm_and_then_sigkill(daemon):
     daemon.start(at=NOON, process={"exit_wait": 600})
-    meek, _ = hanging(daemon, retries=3)
+    meek, _ = hanging(daemon)
     stubborn, _ = hanging(daemon, "jobs:hang_stubbornly")
     daemon.process.terminate()
     daemon.wait_for_log("Stopping")
