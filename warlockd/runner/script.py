@@ -80,14 +80,28 @@ def _load(text: str, main: "dict[str, Any]") -> "Any":
 
     unpickler: Any = pickle.Unpickler(io.BytesIO(binascii.a2b_base64(text)))
     action = unpickler.load()
-    scopes: dict[int, dict[str, Any]] = {}
+    homes: dict[str, dict[str, Any] | None] = dict.fromkeys(_MAIN_NAMES, main)
+    scopes: dict[int, tuple[dict[str, Any], dict[str, Any]]] = {}
     # The memo has all that was unpickled, including what is reached through a closure, partial or instance.
     for item in unpickler.memo.copy().values():
-        if issubclass(type(item), (FunctionType, type)) and item.__module__ in _MAIN_NAMES:
+        if not issubclass(type(item), (FunctionType, type)) or not isinstance(name := item.__module__, str):
+            continue
+        if name not in homes:
+            homes[name] = _make_module(name)
+        if (home := homes[name]) is not None:
             if item.__qualname__.isidentifier():
-                main[item.__qualname__] = item
-            if type(item) is FunctionType and item.__globals__.get("__name__") in _MAIN_NAMES:
-                scopes[id(item.__globals__)] = item.__globals__
-    for scope in scopes.values():
-        main.update({name: value for name, value in scope.items() if not name.startswith("__")})
+                home[item.__qualname__] = item
+            if type(item) is FunctionType and item.__globals__.get("__name__") == name:
+                scopes[id(item.__globals__)] = home, item.__globals__
+    for home, scope in scopes.values():
+        home.update({name: value for name, value in scope.items() if not name.startswith("__")})
     return action
+
+
+def _make_module(name: str) -> "dict[str, Any] | None":
+    """Stands in for a module that the caller loaded by its path. Returns None if the name is taken."""
+    from importlib.util import find_spec
+
+    if name in sys.modules or not name.isidentifier() or find_spec(name):
+        return None
+    return vars(sys.modules.setdefault(name, type(sys)(name)))

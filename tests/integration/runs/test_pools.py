@@ -58,3 +58,19 @@ def test_workers_find_the_scripts_functions_and_classes(bare, tmp_path, method, 
     script = write(tmp_path / "script.py", WORK.format(by_name=by_name, method=method))
     assert output_of_script(bare, script) == "[10, 20, 3, 6] ''\n"
     assert ") left" not in bare.log
+
+
+def test_workers_find_those_of_a_module_that_was_loaded_by_its_path(bare, tmp_path):
+    plugin = write(tmp_path / "elsewhere/plugin.py", WORK.format(by_name=False, method=None))
+    script = write(
+        tmp_path / "script.py",
+        f"""
+        import importlib.util, sys, warlockd
+        spec = importlib.util.spec_from_file_location("plugin", {str(plugin)!r})
+        spec.loader.exec_module(plugin := importlib.util.module_from_spec(spec))
+        client = warlockd.Client(sys.argv[1], app="bare")
+        task = client.wait(client.exec(plugin.by_name, ["spawn"]))
+        print(task.error or task.result)
+        """,
+    )
+    assert output_of_script(bare, script) == "[10, 20, 3, 6]\n"

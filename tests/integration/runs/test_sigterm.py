@@ -207,3 +207,11 @@ def test_cancelling_within_the_grace_does_not_wait_for_the_timeout(daemon):
     daemon.client.cancel_task(task_id)
     daemon.advance(5)
     assert finished(daemon, task_id).status == "cancelled"
+
+
+@pytest.mark.parametrize("patch", ["gevent.monkey.patch_all", "eventlet.monkey_patch"])
+def test_it_reaches_the_main_greenlet(shared, patch):
+    module = patch.rpartition(".")[0]
+    source = f"import warnings; warnings.simplefilter('ignore'); import {module}; {patch}(){UNWINDING}"
+    task = cancelled(shared, EVALUATE, source)
+    assert (task.output.splitlines()[-1], task.exit_code) == ("unwound False", -signal.SIGTERM)

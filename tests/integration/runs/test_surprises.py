@@ -3,6 +3,7 @@
 import os
 import sys
 from datetime import UTC, datetime, timedelta, timezone
+from decimal import Decimal
 
 import pytest
 
@@ -53,6 +54,13 @@ def test_a_generator_is_not_taken_for_work_done(shared):
         task = shared.run(action)
         assert task.status == "error"
         assert "is a generator" in task.error
+
+
+def test_a_command_gets_words_for_values_that_json_lacks(shared):
+    params = [Decimal("1.10"), datetime(2030, 1, 2, tzinfo=UTC), b"caf\xc3\xa9", {2, 1}, [Decimal(5)]]
+    words = shared.run(Command(["printf", "%s\n"]), *params).output.splitlines()
+    assert words == ["1.10", "2030-01-02T00:00:00+00:00", "café", "[1, 2]", '["5"]']
+    assert "NUL" in shared.run(Command(["echo"]), b"\0").error
 
 
 def test_any_awaitable_is_awaited(shared):

@@ -93,3 +93,14 @@ def test_only_a_cgroup_marked_as_delegated_is_divided(subtree):
     assert subprocess.check_output(argv) == b"False\n"
     os.setxattr(subtree, "user.delegate", b"1")
     assert subprocess.check_output(argv) == b"True\n"
+
+
+def test_what_a_run_leaves_running_outlives_its_cgroup_and_a_restart(subtree, daemon):
+    os.setxattr(subtree, "user.delegate", b"1")
+    enter = ["sh", "-c", f'echo $$ >{subtree}/cgroup.procs && exec "$@"', "sh"]
+    schedule = {"when": "0 0 1 1 *", "tag": "serve", "command": "sleep 600 & echo $!", "leave_running": True}
+    daemon.start(program=[*enter, sys.executable, "-m", "warlockd"], schedule=[schedule])
+    server = int(daemon.client.wait(daemon.client.run_now("serve"), 30).output)
+    daemon.client.request("restart")
+    daemon.wait_for_log(" is ready on ", 2)
+    assert cgroups_in(subtree) == ["left"] and server in Cgroup(f"{subtree}/left").members()
