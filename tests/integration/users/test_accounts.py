@@ -79,7 +79,7 @@ def test_a_tag_means_the_callers_own_task_or_is_refused(service):
     for command in ("cancel", "show"):
         refused = service.cli("root", command, "x")
         assert refused.returncode == 1
-        assert "alice's, pending" in refused.stderr and f"{ids['bob'][:8]}  bob's" in refused.stderr
+        assert "alice's, pending" in refused.stderr and f"{ids['bob'][:12]}  bob's" in refused.stderr
     assert service.cli("alice", "cancel", "x").returncode == 0
     assert service.client.get(ids["bob"]).status == "pending"
     assert service.cli("root", "cancel", "x").returncode == 0
