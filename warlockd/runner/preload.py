@@ -18,21 +18,23 @@ if TYPE_CHECKING:
 
     from .inputs import Setup
 
+_OUTAGES = ("ConnectionError", "TimeoutError", "DatabaseError")
+"""These errors pass with no change to any file, so the next run tries the preload again."""
+
 
 def prepare(setup: "Setup", began: int) -> bool:
     """Imports the setup's modules, and stamps what they read. Returns False if an exec must follow."""
     notes, stamps = setup.setdefault("preload_notes", {}), setup["stamps"]
     known_modules, known_fds = set(sys.modules), sharing.open_files()
-    sources: list[str] = []
     extras_refusal = None
     generators.watch()
     with _Reads() as reads:
-        refusal = _import_all(setup["preload"], known_fds, sources)
+        refusal = _import_all(setup["preload"], known_fds, stamps, began)
         if not refusal and "without_extras" not in notes and django_site.import_extras():
             django_site.disconnect()
             extras_refusal = sharing.find(known_fds)
-    stamps.update(staleness.stamp_sources(sources + _source_files(known_modules), began))
-    stamps.update(reads.unchanged())
+    stamps.update(staleness.stamp_sources(_source_files(known_modules), began))
+    stamps.update(reads.unchanged() | stamps)
     if refusal:
         setup["refusal"] = refusal
         return False
@@ -47,8 +49,10 @@ def prepare(setup: "Setup", began: int) -> bool:
     return True
 
 
-def _import_all(modules: list[str], known_fds: dict[int, str], sources: list[str]) -> str | None:
-    """Returns the reason if runs must not be forked now. The files behind an error are added to `sources`."""
+def _import_all(
+    modules: list[str], known_fds: dict[int, str], stamps: staleness.Stamps, began: int
+) -> str | None:
+    """Returns the reason if runs must not be forked now. It stamps whatever may put an error right."""
     for module in modules:
         try:
             __import__(module)
@@ -56,8 +60,11 @@ def _import_all(modules: list[str], known_fds: dict[int, str], sources: list[str
         except BaseException as error:
             import traceback
 
-            sources += [frame.filename for frame in traceback.extract_tb(error.__traceback__)]
+            sources = [frame.filename for frame in traceback.extract_tb(error.__traceback__)]
             sources += [error.filename] if isinstance(error, SyntaxError) and error.filename else []
+            stamps.update(staleness.stamp_sources(sources, began))
+            if any(kind.__name__ in _OUTAGES for kind in type(error).__mro__):
+                stamps[module] = staleness.STALE
             return f"{module} raised {type(error).__name__}: {error}"
         if shared := sharing.find(known_fds):
             return f"{module} {shared}"
@@ -87,7 +94,8 @@ class _Reads:
 
     def __init__(self) -> None:
         self._open = builtins.open
-        self._stamps: staleness.Stamps | None = {}
+        self._stamps: staleness.Stamps = {}
+        self._is_over = False
 
     def __enter__(self) -> "_Reads":
         builtins.open = io.open = self
@@ -95,9 +103,11 @@ class _Reads:
 
     def __call__(self, file: "Any", mode: str = "r", *args: "Any", **kwargs: "Any") -> "Any":
         is_named = isinstance(file, str | bytes | os.PathLike)
-        if self._stamps is not None and is_named and mode in ("r", "rt", "rb"):
+        if not self._is_over and is_named and mode in ("r", "rt", "rb"):
             path = os.path.abspath(os.fsdecode(file))
-            if os.path.isfile(path) and not path.startswith(("/proc/", "/sys/")):
+            if (os.path.isfile(path) or not os.path.exists(path)) and not path.startswith(
+                ("/proc/", "/sys/")
+            ):
                 self._stamps[path] = staleness.stamp(path)
         return self._open(file, mode, *args, **kwargs)
 
@@ -105,9 +115,8 @@ class _Reads:
         for module in (builtins, io):
             if module.open is self:
                 module.open = self._open  # type: ignore[attr-defined]
-        # A module may have kept this object under the name `open`.
-        self._seen, self._stamps = self._stamps or {}, None
+        self._is_over = True  # A module may have kept this object under the name `open`.
 
     def unchanged(self) -> staleness.Stamps:
         """A file that the import itself writes is left out, or else every fork server would be born stale."""
-        return {path: seen for path, seen in self._seen.items() if staleness.stamp(path) == seen}
+        return {path: seen for path, seen in self._stamps.items() if staleness.stamp(path) == seen}

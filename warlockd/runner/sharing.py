@@ -26,23 +26,27 @@ if TYPE_CHECKING:
     from typing import Any
 
 _TRIAL_SECONDS = 10
+_BLOCKING_CALLS = [(select, "poll", getattr(select, "poll", None)), (os, "waitpid", os.waitpid)]
+"""The fork server needs the real ones. gevent and eventlet replace or remove them."""
 _ALLOCATOR_THREAD = "jemalloc_bg_thd"
 """jemalloc's fork handler hands this thread's work to the child's own threads, which no trial can see."""
 
 
 def find(known_fds: dict[int, str]) -> str | None:
     """Returns what the imports have done that rules out forking runs, worded to follow a module's name."""
-    if orphans.has_children():
-        return "starts a process, which every run would share"
+    if any(getattr(module, name, None) is not own for module, name, own in _BLOCKING_CALLS):
+        return "patches the standard library for green threads, whose event loop every run would share"
     if _shared_files(known_fds):
         gc.collect()  # A connection that has been dropped may still be part of a cycle.
+    if b" rw-s " in _read_proc("maps"):
+        return "maps shared memory, as a multiprocessing lock does, which every run would share"
+    if orphans.has_children():
+        return "starts a process, which every run would share"
     for fd, target in open_files().items():
         if fd not in known_fds and b"\nlock:" in _read_proc(f"fdinfo/{fd}"):
             return f"holds a lock on {target}, which every run would share"
     if (_has_threads() or _shared_files(known_fds)) and (found := _try_fork(known_fds)):
         return found
-    if b" rw-s " in _read_proc("maps"):
-        return "maps shared memory, as a multiprocessing lock does, which every run would share"
     if writer := _compressing_writer():
         return f"keeps a {type(writer).__name__} open, which every run would finish in its own way"
     if folders := _temporary_folders():
@@ -112,7 +116,7 @@ def _has_threads() -> bool:
 
 def _python_threads() -> "list[Thread]":
     threads: list[Thread] = getattr(sys.modules.get("threading"), "enumerate", list)()
-    return [thread for thread in threads if thread.native_id != os.getpid()]
+    return [thread for thread in threads if getattr(thread, "native_id", None) not in (None, os.getpid())]
 
 
 def _thread_work() -> list[str]:
@@ -161,30 +165,35 @@ def _cut_connections(fork_server: int) -> None:
     if os.getppid() != fork_server:
         return
     for fd, target in open_files().items():
-        if fd > 2 and target.startswith("socket:") and _peer_of(fd):
+        if fd > 2 and target.startswith("socket:") and _describe_socket(fd)[2] and not _may_share(fd):
             dead, peer = _socket.socketpair()
             peer.close()
             os.dup2(dead.fileno(), fd, inheritable=False)
             dead.close()
 
 
-def _peer_of(fd: int) -> object:
-    """The daemon's channels are socket pairs, whose peers have no address."""
+def _describe_socket(fd: int) -> "tuple[int, Any, Any]":
+    """Returns its type, its address and its peer's. The daemon's channels have no addresses."""
     is_blocking, socket = os.get_blocking(fd), _socket.socket(fileno=fd)
     try:
-        return socket.getpeername()
+        return socket.type, socket.getsockname(), socket.getpeername()
     except OSError:
-        return None
+        return socket.type, None, None
     finally:
         os.set_blocking(socket.detach(), is_blocking)  # An app's default timeout makes it non-blocking.
 
 
 def _shared_files(known_fds: dict[int, str]) -> dict[int, str]:
-    return {
-        fd: target
-        for fd, target in open_files().items()
-        if fd not in known_fds and not _is_appended(fd) and not stat.S_ISCHR(os.fstat(fd).st_mode)
-    }
+    return {fd: target for fd, target in open_files().items() if fd not in known_fds and not _may_share(fd)}
+
+
+def _may_share(fd: int) -> bool:
+    """A device, a log file, or a socket such as syslog's, which sends whole messages and can get none."""
+    mode = os.fstat(fd).st_mode
+    if stat.S_ISSOCK(mode):
+        kind, address, peer = _describe_socket(fd)
+        return kind == _socket.SOCK_DGRAM and not address and bool(peer)
+    return stat.S_ISCHR(mode) or _is_appended(fd)
 
 
 def _read_proc(name: str) -> bytes:

@@ -10,6 +10,9 @@ import time
 
 Stamps = dict[str, list[int]]
 
+STALE = [-1]
+"""A stamp that no file ever has."""
+
 
 def stamp(path: str) -> list[int]:
     try:
@@ -33,7 +36,7 @@ def stamp_interpreter() -> Stamps:
 def stamp_sources(files: list[str], read_since: int) -> Stamps:
     """A file that has changed since `read_since` may have been imported before the change: it is stale."""
     stamps, now = {file: stamp(file) for file in files}, time.time_ns()
-    return {file: [-1] if seen and read_since < seen[4] <= now else seen for file, seen in stamps.items()}
+    return {file: STALE if seen and read_since < seen[4] <= now else seen for file, seen in stamps.items()}
 
 
 def are_current(stamps: Stamps) -> bool:

@@ -136,6 +136,14 @@ def test_urls_that_cannot_be_preloaded_leave_the_site_preloaded(daemon):
     daemon.wait_for_log("tasks and URLs are not preloaded: one of them keeps a socket open")
 
 
+def test_an_entry_point_with_green_threads_leaves_the_site_preloaded(daemon):
+    site = Site(daemon)
+    manage = site.folder / "manage.py"
+    manage.write_text("from gevent import monkey; monkey.patch_all()\n" + manage.read_text())
+    daemon.start()
+    assert site.enqueue("preloaded.enqueue()").result is True
+
+
 def test_a_task_as_version_0_1_stored_it(site):
     """That version named a task by its action, preloaded nothing, and noted the class in the traceback."""
     script = """

@@ -1,6 +1,9 @@
 """Preloading libraries that have threads or random generators."""
 
+import contextlib
 import json
+import socket
+import sqlite3
 import subprocess
 import sys
 
@@ -39,6 +42,7 @@ REFUSALS = {
         THREAD + "os.register_at_fork(after_in_child=start); kept = socket.socket()",
         "keeps a socket open",
     ),
+    "green": ("from gevent import monkey; monkey.patch_all()", "patches the standard library"),
     "compresses": ("import gzip; kept = gzip.open('log.gz', 'at')", "keeps a GzipFile open"),
     "has_a_pool": (
         "import concurrent.futures as f; pool = f.ThreadPoolExecutor(); pool.submit(int).result()",
@@ -82,6 +86,16 @@ provider = TracerProvider()
 provider.add_span_processor(BatchSpanProcessor(exporter, schedule_delay_millis=600_000))
 def trace(name): provider.get_tracer(__name__).start_span(name).end()
 trace("at import")
+"""
+SOURCES["syslog"] = """
+import logging.handlers
+logger = logging.getLogger("app")
+logger.addHandler(logging.handlers.SysLogHandler("log"))
+"""
+SOURCES["outage"] = """
+import contextlib, sqlite3
+with contextlib.closing(sqlite3.connect("db")) as database:
+    database.execute("select * from flags")
 """
 SOURCES["connects_later"] = """
 import os, signal, socket, threading
@@ -162,3 +176,22 @@ def test_a_connection_that_a_thread_makes_in_the_fork_server_is_not_shared(daemo
     daemon.wait_for_log("fork server . connected")
     call(daemon, "connects_later", "is_preloaded")  # This takes the spare that was forked before.
     assert call(daemon, "connects_later", "read") == ""
+
+
+def test_runs_may_share_a_connection_to_syslog(daemon):
+    with (
+        socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as syslog,
+        contextlib.chdir(daemon.folder / "syslog"),
+    ):
+        syslog.bind("log")
+        call(daemon, "syslog", "logger.error", "sent")
+        assert syslog.recv(100, socket.MSG_DONTWAIT) == b"<11>sent\0"
+        assert call(daemon, "syslog", "is_preloaded")
+
+
+def test_a_preload_is_tried_again_after_an_outage(daemon):
+    with Client(daemon.socket, app="outage") as client:
+        assert "no such table" in daemon.run("heavy:is_preloaded", client=client).error
+    with contextlib.closing(sqlite3.connect(daemon.folder / "outage/db")) as database:
+        database.execute("create table flags (name)")
+    assert call(daemon, "outage", "is_preloaded")

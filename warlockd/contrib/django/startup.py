@@ -125,7 +125,14 @@ def _entry_point() -> tuple[str, str, bytes] | None:
         return None
     with open(str(spec.origin), "rb") as file:
         source = file.read()
+    # Green threads serve the caller's server, and would rule out a preload. Its variables are inherited.
+    if (b"gevent" in source or b"eventlet" in source) and _is_callers_context():
+        return None
     return (spec.name, file.name, source) if b"django" in source.lower() else None
+
+
+def _is_callers_context() -> bool:
+    return _MODULE in os.environ and "WARLOCKD_APP" not in os.environ
 
 
 def _run_entry_point(name: str, file: str, source: bytes) -> None:

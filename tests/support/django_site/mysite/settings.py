@@ -6,7 +6,12 @@ import django
 BASE_DIR = Path(__file__).parents[1]
 INSTALLED_APPS = ["library"] if django.VERSION >= (6,) else ["django_tasks", "library"]
 DATABASES = {
-    "default": {"ENGINE": "django.db.backends.sqlite3", "NAME": BASE_DIR / "db.sqlite3"},
+    "default": {
+        "ENGINE": "django.db.backends.sqlite3",
+        "NAME": BASE_DIR / "db.sqlite3",
+        "ATOMIC_REQUESTS": True,
+        "OPTIONS": {"transaction_mode": "IMMEDIATE"},
+    },
     "other": {"ENGINE": "django.db.backends.sqlite3", "NAME": BASE_DIR / "other.sqlite3"},
 }
 DEFAULT_AUTO_FIELD = "django.db.models.AutoField"

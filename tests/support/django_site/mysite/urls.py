@@ -1,11 +1,9 @@
-from django.db import transaction
 from django.http import HttpResponse
 from django.urls import path
 from library import tasks
 from library.models import Book
 
 
-@transaction.atomic
 def add(request, title):
     Book.objects.create(title=title)
     result = tasks.add_book.enqueue(title)
