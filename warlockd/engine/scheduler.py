@@ -5,7 +5,6 @@ import heapq
 import math
 from collections import Counter, deque
 from collections.abc import Callable
-from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -35,7 +34,6 @@ from warlockd.store.records import Payload, ScheduleState, Task
 
 _MAX_PER_TURN = 50
 _SCHEDULES_PER_STEP = 50
-_STATES_PER_STEP = 500
 _STOPPED = "it was still waiting to start when the daemon stopped"
 
 
@@ -156,10 +154,7 @@ class Scheduler(Observer):
                     del self._removed[key]
             yield
         self.schedules = in_order
-        # In the order of their keys, each turn's writes fall on a few pages of the file.
-        for changed in pieces(sorted(unsaved, key=attrgetter("state.key")), _STATES_PER_STEP):
-            self._store.record(*(schedule.state for schedule in changed))
-            yield
+        yield from self._states.save(schedule.state for schedule in unsaved)
         for key in self._store.scheduled_series():
             if schedule := self._find(key):
                 self.occurrences.review(schedule)

@@ -53,7 +53,9 @@ def failed_at(task: Task) -> datetime:
 def concerns(status: DaemonStatus) -> list[str]:
     """A clause for each thing that needs attention. The list is empty when all is well."""
     found = ["the daemon is stopping"] if status["stopping"] else []
-    found += [error.rstrip(".") for error in status["troubles"]]
+    troubles = [trouble.rstrip(".") for trouble in status["troubles"]]
+    of_stores = status.get("store_troubles", len(troubles))
+    found += troubles[:of_stores]
     if status["problems"]:
         found.append("part of the config is refused")
     if failing := status["schedules"]["failing"]:
@@ -62,7 +64,7 @@ def concerns(status: DaemonStatus) -> list[str]:
         found.append(f"{count(overdue, 'schedule')} missed a run while the daemon was stopped")
     if status["backlog"]["seconds"] >= _MAX_HEALTHY_WAIT and (backlog := describe_backlog(status["backlog"])):
         found.append(backlog)
-    return found
+    return found + troubles[of_stores:]
 
 
 def describe_backlog(waiting: Backlog) -> str | None:

@@ -31,14 +31,13 @@ def history(config_file: str | None, environment: str | None, as_json: bool) -> 
     from warlockd.cli.render.table import print_table, wrapping
     from warlockd.config.load import load_config
     from warlockd.reports.offline import read_history
-    from warlockd.schedule.record import name_of
 
     config = load_config(config_file, environment, or_system=True)
     stored, projects = read_history(config.history_file)
     for key, project in projects.items():
         if key in stored and not config.owns(project):
             stored[key]["project"] = project.path or project.home
-    records = sorted(stored.values(), key=lambda record: (record.get("project", ""), name_of(record)))
+    records = sorted(stored.values(), key=lambda record: (record.get("project", ""), _name(record)))
     if as_json:
         terminal.print_json_list(records)
         return
@@ -52,7 +51,7 @@ def history(config_file: str | None, environment: str | None, as_json: bool) -> 
         wrapping(*headings),
         (
             [
-                name_of(record) + (f" (of {record['project']})" if "project" in record else ""),
+                _name(record),
                 record["when"],
                 terminal.status_cell(record["status"]),
                 format_moment(record["due"], config.timezone),
@@ -60,6 +59,13 @@ def history(config_file: str | None, environment: str | None, as_json: bool) -> 
             ]
             for record in records
         ),
+    )
+
+
+def _name(record: "Record") -> str:
+    """Whoever can read the history may see its commands."""
+    return str(record["tag"] or record["action"]) + (
+        f" (of {record['project']})" if "project" in record else ""
     )
 
 

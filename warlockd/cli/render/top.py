@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from warlockd.replies import DaemonStatus
 
 _MAX_POOLS = 7
+_ROOMY_HEIGHT = 20
+"""A lower screen has no row to spare for the error handlers while they are idle."""
 _MAX_GAUGE_WIDTH = 32
 _COLUMNS = [Column("", right=True), Column("", 14), Column("", drop=2), Column("", 12, drop=1)]
 _SPACER: Row = ["59m 59s ago", "", "", ""]
@@ -39,7 +41,7 @@ def draw(snapshot: Snapshot, age: float, width: int, height: int | None) -> list
     status["backlog"] = status["backlog"].copy()
     status["backlog"]["seconds"] += age
     clock = Clock(status["now"] + age, status["timezone"])
-    lines = [_title(status, clock, width), _health(status), [], *_gauges(status, width)]
+    lines = [_title(status, clock, width), _health(status), [], *_gauges(status, width, height)]
     sections = [_running(snapshot, clock), _next(status, clock), _failed(snapshot, clock)]
     room = None if height is None else height - len(lines) - 2 * len(sections)
     shares = list(zip(sections, _share([len(each.rows) for each in sections], room), strict=True))
@@ -76,9 +78,11 @@ def _health(status: DaemonStatus) -> Line:
     return [*line, Styled(f"  runs: {ended}" if ended else "", "dim")]
 
 
-def _gauges(status: DaemonStatus, width: int) -> list[Line]:
+def _gauges(status: DaemonStatus, width: int, height: int | None) -> list[Line]:
     full, empty = list(terminal.drawable("■·", "#."))
     pools = slot_pools(status)[:_MAX_POOLS]
+    if height is not None and height < _ROOMY_HEIGHT:
+        pools = [(name, pool) for name, pool in pools if name != "handlers" or pool["used"]]
     cells = max(min(_MAX_GAUGE_WIDTH, width - 30), 4)
     rows: list[Row] = []
     for name, pool in pools:
