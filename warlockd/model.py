@@ -5,6 +5,7 @@ import math
 import os
 import re
 import shlex
+from _blake2 import blake2s  # hashlib would load OpenSSL into every client.
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
@@ -84,9 +85,7 @@ def public_name(action: Action) -> str:
 
 @lru_cache(256)
 def _command_name(line: str) -> str:
-    import hashlib
-
-    digest = hashlib.blake2s(line.encode(errors="surrogatepass"), digest_size=4).hexdigest()
+    digest = blake2s(line.encode(errors="surrogatepass"), digest_size=4).hexdigest()
     return f"{program_of(line)}-{digest}"
 
 

@@ -249,8 +249,6 @@ class _DocumentReader(Reader):
             self.refuse(path, "has both an action and a command: remove one")
         elif schedule.args and isinstance(schedule.action or schedule.command, Command):
             self.refuse(f"{path}.args", "is only for an action: put a command's arguments in the command")
-        elif schedule.stdin is not None and isinstance(schedule.action, str):
-            self.refuse(f"{path}.stdin", "is only for a command: give an action its input in args")
 
     def _entry(self, schedule: Schedule, settings: Settings, wanted: bool) -> Entry:
         catchup = settings.task.catchup

@@ -33,7 +33,7 @@ class Schedule(Table, frozen=True):
         ),
     ] = ()
     stdin: Annotated[
-        str | None, Setting(kinds.INPUT, "What `command` reads from its standard input.", default="nothing")
+        str | None, Setting(kinds.INPUT, "What a run reads from its standard input.", default="nothing")
     ] = None
     success_codes: Annotated[
         tuple[int, ...],

@@ -243,9 +243,15 @@ class Task(Table, frozen=True):
 
     retries: Annotated[
         int,
-        Setting(kinds.COUNT, "How often a failed run is tried again. A timeout needs `retry_timeouts` too."),
+        Setting(
+            kinds.COUNT,
+            "How often a run is tried again after an error, or a submitted task's after an interruption. "
+            "A timeout needs `retry_timeouts` too.",
+        ),
     ] = 0
-    retry: Annotated[float, Setting(kinds.DURATION, "The delay before the first retry.")] = 10
+    retry: Annotated[
+        float, Setting(kinds.DURATION, "The delay before the first retry. Each gets up to a tenth more.")
+    ] = 10
     backoff: Annotated[float, Setting(kinds.FACTOR, "Each further delay is this many times the last.")] = 2
     max_retry_delay: Annotated[
         float, Setting(kinds.DURATION, "The delay at which the backoff stops growing.", default='`"1d"`')
@@ -255,7 +261,8 @@ class Task(Table, frozen=True):
         Setting(
             kinds.ACTION,
             "Runs once for each execution that ends as `error`, `timeout` or `interrupted`, and gets a "
-            "description of it. The main file's also serves the apps that have none.",
+            "description of it. A call that fails is tried five more times. "
+            "The main file's also serves the apps that have none.",
         ),
     ] = None
     boot_delay: Annotated[

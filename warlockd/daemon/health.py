@@ -47,7 +47,7 @@ class Health:
         schedule_api: ScheduleApi,
         config: Callable[[], Config],
         loop: Loop,
-        log: Log | None = None,
+        log: Log,
     ) -> None:
         self._engine = engine
         self._store = store
@@ -122,7 +122,7 @@ class Health:
         }
 
     def _troubles(self, owner: int | None) -> list[str]:
-        of_log = self._log and self._log.error
+        of_log = self._log.error
         return self._engine.errors(owner) + ([of_log] if of_log else [])
 
     def _survey_schedules(self, caller: Caller) -> Steps[_ScheduleSurvey]:

@@ -82,17 +82,16 @@ class Tracker:
     def take_up(self, entry: Entry, now: float) -> None:
         """For a schedule that a reload has added or retimed. A reload catches nothing up."""
         if history := self.history:
-            history.claim(entry.key, self._config().projects[entry.app])
             ruling = catchup.decide(entry, history.get(entry.key), now, now)
             if ruling.is_new_baseline:
                 self._carry_out(history, ruling)
             elif ruling.is_behind:
                 history.baseline(entry, ruling.latest)
 
-    def move(self, entry: Entry) -> None:
-        """For a schedule whose `app.path` a reload has changed. It takes its record along."""
-        if self.history:
-            self.history.label(entry.key, self._config().projects[entry.app])
+    def claim(self, entry: Entry, *, has_moved: bool) -> None:
+        """Gives a schedule its project's record. One whose `app.path` a reload has changed keeps its own."""
+        if history := self.history:
+            (history.label if has_moved else history.claim)(entry.key, self._config().projects[entry.app])
 
     def write(self, entry: Entry, mark: Mark) -> None:
         if not (history := self.history):

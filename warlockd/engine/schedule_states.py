@@ -6,19 +6,14 @@ an occurrence.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
-from operator import attrgetter
+from collections.abc import Callable, Mapping
 
 from warlockd.config.resolved import Config
 from warlockd.protocol import new_ids
 from warlockd.schedule.entry import Entry
-from warlockd.steps import Steps, pieces
 from warlockd.store.changes import ForgetSchedule
 from warlockd.store.interface import TaskStore
 from warlockd.store.records import ScheduleState
-
-_STATES_PER_SORT = 20_000
-_STATES_PER_STEP = 250
 
 
 def schedule_key(series: str) -> str:
@@ -56,13 +51,6 @@ class ScheduleStates:
             self._known.add(key)
             return ScheduleState(key)
         return self._choose(key, entry, self._store.schedule_states(self._candidates(key)))
-
-    def save(self, states: Iterable[ScheduleState]) -> Steps[None]:
-        """Writes them in the order of their keys, so that each turn changes only a few pages of the file."""
-        for many in pieces(states, _STATES_PER_SORT):
-            for few in pieces(sorted(many, key=attrgetter("key")), _STATES_PER_STEP):
-                self._store.record(*few)
-                yield
 
     def _candidates(self, key: str) -> list[str]:
         return [key, *self._further_keys.get(key, ())]

@@ -5,6 +5,7 @@ import heapq
 import math
 from collections import Counter, deque
 from collections.abc import Callable
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -34,6 +35,7 @@ from warlockd.store.records import Payload, ScheduleState, Task
 
 _MAX_PER_TURN = 50
 _SCHEDULES_PER_STEP = 50
+_SCHEDULES_PER_SORT = 25_000
 _STOPPED = "it was still waiting to start when the daemon stopped"
 
 
@@ -154,7 +156,7 @@ class Scheduler(Observer):
                     del self._removed[key]
             yield
         self.schedules = in_order
-        yield from self._states.save(schedule.state for schedule in unsaved)
+        yield from self._save(unsaved)
         for key in self._store.scheduled_series():
             if schedule := self._find(key):
                 self.occurrences.review(schedule)
@@ -267,7 +269,7 @@ class Scheduler(Observer):
             self._store.record(state)
 
     def _take_up(self, key: str, entry: Entry, had_history: bool) -> bool:
-        """Returns whether the schedule's state has changed."""
+        """Returns whether the schedule's state or its history is to be saved."""
         schedule = self.schedules.get(key)
         is_same = schedule and schedule.entry is entry and had_history == bool(self.tracker.history)
         if schedule and is_same and schedule.state.project == self._config().projects[entry.app]:
@@ -294,11 +296,19 @@ class Scheduler(Observer):
         has_moved = self._label(schedule)
         if is_retimed or has_new_offset:
             self._timeline.update(schedule)
-        if schedule.is_tracked and has_moved and had_history and not is_added:
-            self.tracker.move(entry)
-        if schedule.is_tracked and (is_retimed or not had_history):
-            self.tracker.take_up(entry, now)
-        return has_moved or is_retimed
+        if schedule.is_tracked:
+            self.tracker.claim(entry, has_moved=has_moved and had_history and not is_added)
+        return has_moved or is_retimed or had_history != bool(self.tracker.history)
+
+    def _save(self, schedules: list[Schedule]) -> Steps[None]:
+        """Goes in the order of the keys, so that each write changes only a few pages of its file."""
+        for many in pieces(schedules, _SCHEDULES_PER_SORT):
+            for few in pieces(sorted(many, key=attrgetter("state.key")), _SCHEDULES_PER_STEP):
+                self._store.record(*(schedule.state for schedule in few))
+                for schedule in few:
+                    if schedule.is_tracked and self.of_series(schedule.key):
+                        self.tracker.take_up(schedule.entry, self._clock.wall())
+                yield
 
     def _retire(self, schedule: Schedule) -> None:
         schedule.boot_run = None

@@ -221,7 +221,7 @@ def test_a_bad_setting_makes_the_main_file_unusable(write, text, message):
         ({"action": "shop.work"}, 'schedule[1].action: "shop.work": not the name of a callable'),
         ({"command": "ls"}, "schedule[1]: has both an action and a command"),
         ({"action": None, "command": "ls", "args": 1}, "schedule[1].args: is only for an action"),
-        ({"stdin": "text"}, "schedule[1].stdin: is only for a command"),
+        ({"stdin": 1}, "schedule[1].stdin: not text"),
         ({"success_codes": []}, "schedule[1].success_codes: []: write a list of exit codes"),
         ({"success_codes": [0, 256]}, "schedule[1].success_codes: [0, 256]: write a list"),
         ({"success_codes": [True]}, "schedule[1].success_codes: [true]: write a list"),
