@@ -73,6 +73,8 @@ def wait_for_threads(termination: "Termination") -> None:
                 finalizers.flush()  # The wait may end in SIGKILL.
                 termination.arm()
             threading._shutdown()
+            if termination.is_armed:
+                termination.arm()  # Python 3.13 and later swallow the exception that ends their wait.
         finally:
             termination.is_armed = False
 

@@ -64,8 +64,26 @@ class Termination:
             if not (is_repeat and task.cancelling()):
                 task.get_loop().call_soon_threadsafe(self._cancel, task)
         elif not _is_unwinding():
-            _repeat_if_lost()
+            self._is_pending = False
+            self._repeat_if_lost()
             raise Cancelled
+
+    def _repeat_if_lost(self) -> None:
+        """Python ignores an exception in a finalizer or a fork hook. If ours is raised there, try again."""
+        apps_hook, main_thread = sys.unraisablehook, get_ident()
+
+        def signal_again() -> None:
+            sleep(0.01)
+            _signal.pthread_kill(main_thread, SIGTERM)
+
+        def hook(unraisable: "sys.UnraisableHookArgs") -> None:
+            if unraisable.exc_type is Cancelled:
+                sys.unraisablehook, self._is_pending = apps_hook, True
+                start_new_thread(signal_again, ())
+            else:
+                apps_hook(unraisable)
+
+        sys.unraisablehook = hook
 
     def _cancel(self, task: "Task[Any]") -> None:
         self._is_pending = not task.cancel()
@@ -95,21 +113,3 @@ def _is_unwinding() -> bool:
             break
         error = error.__context__
     return isinstance(error, Cancelled)
-
-
-def _repeat_if_lost() -> None:
-    """Python ignores an exception in a finalizer or a fork hook. If ours is raised in one, signal again."""
-    apps_hook, main_thread = sys.unraisablehook, get_ident()
-
-    def signal_again() -> None:
-        sleep(0.01)
-        _signal.pthread_kill(main_thread, SIGTERM)
-
-    def hook(unraisable: "sys.UnraisableHookArgs") -> None:
-        if unraisable.exc_type is Cancelled:
-            sys.unraisablehook = apps_hook
-            start_new_thread(signal_again, ())
-        else:
-            apps_hook(unraisable)
-
-    sys.unraisablehook = hook
