@@ -20,7 +20,10 @@ PRELOADS = {
     ),
     "process": ("import subprocess; kept = subprocess.Popen(['sleep', '600'])", "starts a process"),
     "file_lock": ("import fcntl; kept = open('lock', 'a'); fcntl.flock(kept, fcntl.LOCK_SH)", "holds a lock"),
-    "semaphore": ("import multiprocessing; kept = multiprocessing.Lock()", "shared memory"),
+    "semaphore": (
+        "import multiprocessing; kept = multiprocessing.get_context('fork').Lock()",
+        "shared memory",
+    ),
     "folder": ("import tempfile; kept = tempfile.TemporaryDirectory()", "temporary directory"),
     "run": ("import warlockd; warlockd.current()", "raised RuntimeError"),
     "harmless": ("import logging, random, ssl; logging.basicConfig(filename='log')", None),
