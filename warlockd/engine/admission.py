@@ -73,7 +73,7 @@ class Slots:
         lane = task.lane
         self.pools.charge(lane, 1, now)
         self._last_turn[lane] = self._turns = self._turns + 1
-        for gate in gates.held_by(task):
+        for gate in gates.held_by(task) if task.queue or task.tag or task.series else ():
             self.holders.setdefault(gate, set()).add(task.id)
 
     def correct(self, gate: str, count: int) -> None:

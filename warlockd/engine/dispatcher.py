@@ -103,11 +103,12 @@ class Dispatcher:
     def check_waits(self) -> None:
         self.may_lend, self.next_time = bool(self.waits.by_run), -math.inf
 
-    def check_room(self, opened: list[str]) -> None:
-        """For when a slot may have come free, or a place in these gates."""
-        self._mark_dirty(opened)
+    def check_room(self, gate: str | None = None) -> None:
+        """For when a slot may have come free, or a place in this gate."""
+        if gate:
+            self._mark_dirty([gate])
         if self._ready or self.waits.by_run:
-            self.check_waits()
+            self.may_lend, self.next_time = bool(self.waits.by_run), -math.inf
 
     def check_times(self) -> None:
         """For when the clock has been stepped."""
@@ -146,11 +147,11 @@ class Dispatcher:
         else:
             self._note_parked(task.waiting_for)
 
-    def has_place_for(self, task: Task, now: float) -> bool:
-        """Whether a new task is due, and finds a free slot, and its gates open with none parked there."""
+    def has_place_for(self, task: Task) -> bool:
+        """Whether a new task finds a free slot, and its gates open with none parked there."""
         return (
             self._pools.free[task.kind.pool] > 0
-            and not admission.obstacle(task, self._slots, now)
+            and not ((task.queue or task.tag or task.series) and self._slots.closed_gates(task))
             and not self._store.error
             and (not self.gates or self.gates.isdisjoint(gates.passed_by(task)))
         )
@@ -189,7 +190,7 @@ class Dispatcher:
             self._release()
             if self._dirty:  # The most urgent task may be at a gate that has not been looked at yet.
                 return []
-        if not (counts := self._lanes_to_read(now)):
+        if not (counts := self._ready and self._lanes_to_read(now)):
             return None
         lines, unread = {}, set()
         for lane, count in counts.items():
@@ -214,9 +215,8 @@ class Dispatcher:
         """The lanes that the next start may come from, and how many tasks to read from each."""
         counts = {}
         for lane in filter(self._may_start, self._ready) if self._store.error else self._ready:
-            if self._pools.room_at(lane) <= now:
-                free = max(1, self._pools.free[lane.pool])
-                counts[lane] = _MAX_READ if self._is_parking else min(free, _MAX_READ)
+            if (free := self._pools.free[lane.pool]) > 0 or self._pools.room_at(lane) <= now:
+                counts[lane] = _MAX_READ if self._is_parking else min(max(1, free), _MAX_READ)
         if len(counts) <= _MAX_LANES_READ and not self._turns_behind:
             return counts
         submitted = [lane for lane in counts if lane.pool is Pool.TASKS]

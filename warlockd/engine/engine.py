@@ -32,6 +32,8 @@ class Engine:
         self.retention = Retention(store, config, clock, log)
         self.intake = Intake(store, self.queue, self.retention, config, clock)
         self.queue.observers += [self.scheduler, self.retention]
+        self.tidy = self.retention.trim
+        """Does a piece of the work that nobody waits for."""
         self._store = store
         self._config = config
         self._clock = clock
@@ -81,10 +83,6 @@ class Engine:
             pass
         finally:
             self.scheduler.tracker.flush()
-
-    def tidy(self) -> None:
-        """Does a piece of the work that nobody waits for."""
-        self.retention.trim()
 
     def reload(self) -> Steps[str]:
         """Takes up a new config. Returns which schedules changed."""

@@ -14,6 +14,7 @@ from warlockd.engine.queue import Queue
 from warlockd.engine.retention import Retention
 from warlockd.errors import DuplicateTag, InvalidTask, Unavailable
 from warlockd.host.clock import Clock
+from warlockd.model import MAIN_APP
 from warlockd.steps import Steps, pieces
 from warlockd.store.changes import Batch, Conflict, Insert, Update, weight_of
 from warlockd.store.interface import TaskStore
@@ -66,7 +67,7 @@ class Intake:
         self._check_quota(
             task.owner, 1 - len(changes), size_of(task, b"") + weight_of(payload) + len(environment or b"")
         )
-        if task.app:
+        if task.app not in ("", MAIN_APP):
             task.main_project = main_project_for(task.app, self._config())
         try:
             if not queue.would_start(task, now):

@@ -225,7 +225,7 @@ class Lending:
         if count and claim.gate:
             self._slots.correct(claim.gate, count)
         if count < 0:
-            self._dispatcher.check_room([claim.gate] if claim.gate else [])
+            self._dispatcher.check_room(claim.gate)
 
 
 def _seat_of(task: Task) -> Claim:

@@ -3,8 +3,8 @@
 import math
 import random
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from warlockd.config.resolved import Config
@@ -33,7 +33,7 @@ _RUNNING = Selection(status=(Status.RUNNING,))
 _PAGE = 1000
 
 
-class Running(NamedTuple):
+class Running(Struct, gc=False):
     """A task that holds a slot. A payload with no action stands for one that is damaged."""
 
     task: Task
@@ -107,12 +107,12 @@ class Queue:
         self._alerts.follow_step(seconds)
         self._store.record(ClockStep(seconds, self._now()))
         self.dispatcher.check_times()
-        for task, payload in list(self.running.values()):
-            moved = clocks.shifted(task, seconds)
+        for running in self.running.values():
+            task = clocks.shifted(running.task, seconds)
             # Only the store knows whether this step undoes a step forward, and so must not move an interval.
             if task.period and (stored := self._store.get(task.id)):
-                moved.due = stored.due
-            self.running[task.id] = Running(moved, payload)
+                task.due = stored.due
+            running.task = task
 
     def get(self, task_id: str) -> Task | None:
         running = self.running.get(task_id)
@@ -120,7 +120,10 @@ class Queue:
 
     def would_start(self, task: Task, now: float) -> bool:
         """Whether a new task would be chosen at once, because nothing is ahead of it."""
-        return self.dispatcher.has_place_for(task, now) and self.next_time > now and not self.is_stopping
+        is_due = (task.start_at or now) <= now
+        return (
+            is_due and self.dispatcher.has_place_for(task) and self.next_time > now and not self.is_stopping
+        )
 
     def dispatch(self, now: float) -> None:
         """Starts as many tasks as there are slots for, up to what one turn should do."""
@@ -144,10 +147,9 @@ class Queue:
 
     def finish(self, task_id: str, run: Run) -> None:
         """A task's process has gone. `run` is its `lifecycle.current_run`, with the outcome filled in."""
-        task, payload = self.running.pop(task_id)
-        now = self._now()
-        self._vacate(task, now)
-        self._end(task, payload, run, now)
+        running, now = self.running.pop(task_id), self._now()
+        self._vacate(running.task, now)
+        self._end(running.task, running.payload, run, now)
 
     def cancel(self, tasks: Sequence[Task]) -> None:
         """If the disk refuses, it raises Unavailable. Runs and schedules' tasks are cancelled even so."""
@@ -197,7 +199,7 @@ class Queue:
         """Takes in a task that has its slot, and is stored as running."""
         self.running[task.id] = Running(task, payload)
         for observer in self.observers:
-            observer.started(task, payload, max(0, late))
+            observer.started(task, payload, late)
 
     def _placed(self, changes: Sequence[Insert | Update]) -> list[Insert | Update]:
         now = self._now()
@@ -207,7 +209,7 @@ class Queue:
         if self.lending.seats or self.lending.places:
             self.lending.leave(task.id)
         self.slots.pools.charge(task.lane, -1, now)
-        self.dispatcher.check_room([])
+        self.dispatcher.check_room()
 
     def _hand_back(self, task: Task) -> None:
         """For a task that was chosen, and does not start after all."""
@@ -233,7 +235,8 @@ class Queue:
             if start.task.kind.is_scheduled:
                 self._store.record(start)
             self.dispatcher.notice(start.task, start.old)
-            self.seat(start.task, payloads[start.task.id], now - lifecycle.waiting_since(start.old))
+            late = max(0, now - lifecycle.waiting_since(start.old))
+            self.seat(start.task, payloads[start.task.id], late)
 
     def _read_payloads(self, chosen: list[Task]) -> dict[str, Payload]:
         """Of as many tasks as this turn has time for. The others are handed back, and chosen again later."""
@@ -259,11 +262,12 @@ class Queue:
             ending = ending._replace(task=self.dispatcher.placed(ending.task, now))
         self._store.record(Update(task, ending.task, ending.run, payload))
         self.dispatcher.notice(ending.task)
-        if ending.run and task.kind is Kind.HANDLER:
-            self.troubles.handler_ended(ending.task, ending.run.status)
+        run = ending.run or run
+        if task.kind is Kind.HANDLER:
+            self.troubles.handler_ended(ending.task, run.status)
         # The call is in the same transaction as the failure, so the handler hears of each exactly once.
-        elif ending.run and ending.retry_delay is None and ending.run.status.is_failure and is_reported:
-            self._report_failure(task, ending.run)
+        elif run.status.is_failure and ending.retry_delay is None and is_reported:
+            self._report_failure(task, run)
         for observer in self.observers:
             observer.ended(ending, payload)
         return ending.task

@@ -61,6 +61,8 @@ class Retention(Observer):
         self.review_soon()
 
     def ended(self, ending: Ending, payload: Payload | None) -> None:
+        if ending.run and self.next_time < math.inf:
+            return  # Something older expires first, and this task is found then.
         if ending.task.status.is_over:
             # Cancelling a pending task writes next to nothing, and yet turns its whole payload into history.
             end = ending.task.changed

@@ -79,7 +79,7 @@ def test_a_schedule_that_hangs_leaves_half_of_the_slots_and_all_of_the_handlers(
         after(bench, 60)
     bench.end_run(bench.submit(), Status.ERROR)
     bench.settle()
-    names = [task.tag or task.kind for task, _ in bench.queue.running.values()]
+    names = [each.task.tag or each.task.kind for each in bench.queue.running.values()]
     assert sorted(names) == ["a", "a", "b", "b", "handler"]
 
 
