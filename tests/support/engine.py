@@ -62,8 +62,6 @@ class Bench(Observer):
     def owner_of(self, user):
         return self.own_uid
 
-    uid_of = owner_of
-
     def name_of(self, owner):
         return f"user{owner}"
 

@@ -13,7 +13,5 @@ class Users(Protocol):
     def owner_of(self, user: str | None) -> int:
         """Who owns a configured user's tasks. None is `own_uid`. Raises PermissionDenied if it is unknown."""
 
-    def uid_of(self, user: str | None) -> int: ...
-
     def name_of(self, owner: int) -> str:
         """What people call a task's owner."""

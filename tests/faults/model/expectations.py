@@ -151,6 +151,16 @@ class Task:
         self.status = "pending"
         self.attempts = 0
         self.run = None
+        self.is_overwritten = False
+
+    @property
+    def keeps_its_tag(self):
+        return self.status in ("pending", "running") and not self.is_overwritten
+
+    def overwrite(self):
+        self.is_overwritten = True
+        if not self.run:
+            self.status = "cancelled"
 
     def may_start(self, wall, elapsed):
         return self.status == "pending" and (elapsed >= self.ready if self.at is None else wall >= self.at)
@@ -170,10 +180,12 @@ class Task:
 
     def run_ended(self, status, elapsed):
         self.status, self.run, self.at = "pending", None, None
-        if status == "error" and self.attempts <= self.options["retries"]:
-            self.ready = elapsed + RETRY_DELAY
+        if self.is_overwritten:
+            self.status = status
         elif status == "interrupted" and self.options["rerun_interrupted"]:
             self.ready = elapsed
+        elif status in ("error", "interrupted") and self.attempts <= self.options["retries"]:
+            self.ready = elapsed + RETRY_DELAY
         elif self.period and status != "cancelled":
             self.due = self.ready = self.due + self.period
             self.attempts = 0

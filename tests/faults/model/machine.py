@@ -45,6 +45,7 @@ EDITS = st.dictionaries(st.sampled_from(TAGS), SETTINGS, max_size=1)
 IS_ENABLED = st.sampled_from([True, True, True, True, False])
 OPTIONS = st.fixed_dictionaries(
     {
+        "tag": st.sampled_from([None, "shared"]),
         "priority": st.integers(0, 1),
         "queue": st.sampled_from([None, "single"]),
         "retries": st.integers(0, 1),
@@ -81,9 +82,13 @@ class Machine(RuleBasedStateMachine):
 
     @rule(form=st.sampled_from(["delay", "at", "every"]), seconds=st.just(0) | SECONDS, options=OPTIONS)
     def submit(self, form, seconds, options):
-        form, tag = form if seconds else "delay", f"task-{len(self.tasks)}"
+        form = form if seconds else "delay"
+        for holder in self.tasks.values():
+            if holder.keeps_its_tag and options["tag"] and holder.options["tag"]:
+                holder.overwrite()
         timing = {form: self.now + seconds if form == "at" else seconds}
-        fields = {"action": "jobs_schedules:hold", "app": "main", "tag": tag, **timing, **options}
+        fields = {"action": "jobs_schedules:hold", "app": "main", "overwrite": True, **timing, **options}
+        fields["env"] = {"NUMBER": str(len(self.tasks))} if form == "every" else {}  # No two are identical.
         [task_id] = self.client.request("submit", **fields)["ids"]
         self.tasks[task_id] = Task(form, seconds, self.now, self.elapsed, options)
 
@@ -146,10 +151,12 @@ class Machine(RuleBasedStateMachine):
         for each in self.schedules.values():
             each.daemon_stops()
             each.is_history_in_doubt |= outage < 0
+        # A daemon that stops sees its runs end. After a kill, a retry's delay begins at the next start.
+        ended = self.elapsed + (max(0, outage) if number == signal.SIGKILL else 0)
         for task in self.tasks.values():
             task.slack += max(0, -outage)
             if task.run:
-                task.run_ended("interrupted", self.elapsed)
+                task.run_ended("interrupted", ended)
         self.move(outage, 0)
         self.configure(edits, is_enabled)
         self.start()
@@ -176,8 +183,12 @@ class Machine(RuleBasedStateMachine):
         queues = [task.options["queue"] for task in self.tasks.values() if task.run]
         assert len(queues) <= LIMIT, "over the limit"
         assert all(queues.count(name) <= most for name, most in QUEUES.items()), "over a queue's cap"
+        tags = [task.options["tag"] for task in self.tasks.values() if task.run and task.options["tag"]]
+        assert len(tags) <= 1, "beside the run that it overwrote"
         for task in self.tasks.values():
             queue, priority = task.options["queue"], task.options["priority"]
+            if task.options["tag"] in tags:
+                continue
             if task.is_overdue(self.now, self.elapsed) and queues.count(queue) < QUEUES.get(queue, LIMIT + 1):
                 assert len(queues) == LIMIT, f"left waiting beside a free slot: {vars(task)}"
                 assert all(each.options["priority"] >= priority for each in started), "overtaken"
@@ -195,10 +206,17 @@ class Machine(RuleBasedStateMachine):
                 schedule(tag, job="hold", retries=0, **each.settings._asdict())
                 for tag, each in self.schedules.items()
             ],
-            process={"limit": LIMIT, "queues": QUEUES, "timeout": 0, "exit_wait": 0},
+            process={
+                "limit": LIMIT,
+                "schedule_limit": 4 * MOST_RUNNING,
+                "queues": QUEUES,
+                "timeout": 0,
+                "exit_wait": 0,
+            },
             task={
                 "boot_delay": BOOT_DELAY,
                 "retry": RETRY_DELAY,
+                "max_retry_delay": RETRY_DELAY,  # This leaves no room for jitter.
                 "keep": "999d",
                 "catchup": {"enabled": is_enabled},
             },

@@ -72,7 +72,7 @@ def test_an_apps_own_handler_comes_before_the_main_files(daemon, app):
 def test_another_users_failure_comes_without_its_text(daemon):
     daemon.start(app=app_of_nobody()[0], task={"error_handler": {"command": "cat"}})
     task = daemon.run("jobs_runs:evaluate", "print('mine'); 1 / 0")
-    failure = json.loads(daemon.wait_for_log(r"cat \| (.*)")[1])
+    failure = json.loads(daemon.wait_for_log(r"cat-\w+ \| (.*)")[1])
     assert (failure["id"], failure["status"]) == (task.id, "error")
     assert failure["action"] is failure["error"] is failure["output"] is None
 
