@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from datetime import UTC, datetime
+from decimal import Decimal
 from pathlib import Path
 
 import pytest
@@ -107,6 +108,43 @@ def test_an_upgrade_keeps_every_task_and_runs_the_pending_ones(daemon, released)
     assert_sound(daemon.runtime / "tasks.db")
 
 
-def test_the_released_client_works_with_todays_daemon(running, released):
-    answers = {"is listed once": True, "is cancelled once": True, "result": 1200, "output": "hello\n"}
-    assert call(running, "use", released) == answers
+def test_an_upgrade_gives_the_stored_tasks_the_project_of_its_config(daemon, released):
+    client = daemon.start(popen={"env": install(daemon, released)}, app={"path": str(APP)}).client
+    ids = call(daemon, "intervals", released)
+    daemon.stop()
+    install(daemon, CURRENT)
+    daemon.start(at=datetime.fromtimestamp(time.time(), UTC).isoformat())
+    assert call(daemon, "intervals", CURRENT) == ids
+    daemon.stop()
+    daemon.start(app={"path": str(daemon.folder)}).advance(3600)
+    assert all(str(APP) in client.get(task_id).waiting_for for task_id in ids.values())
+
+
+def test_every_method_of_the_released_clients_works_with_todays_daemon(daemon, released):
+    assert call(daemon.start(**SETTINGS), "use", released) == []
+
+
+def test_the_released_client_reads_typed_values_as_plain_ones(running, released):
+    running.run("jobs_upgrade:typed", Decimal("1.10"), tag="typed", queue="typed")
+    running.run("builtins:object", tag="unavailable", queue="typed")
+    plain = {"amount": "1.10", "odd": "NaN", "days": ["2030-01-02"]}
+    assert call(running, "read_typed", released) == {
+        "typed": ["complete", ["1.10"], plain, plain],
+        "unavailable": ["complete", [], None, None],
+        "event": ["1.10"],
+    }
+
+
+def test_the_released_command_line_works_with_todays_daemon(daemon, released):
+    daemon.start(**SETTINGS)
+    task = daemon.run("jobs_upgrade:typed", Decimal("1.10"))
+    env = {**install(daemon, released), "WARLOCKD_SOCKET": daemon.socket}
+    for *arguments, expected in (
+        ("status", "All is well"),
+        ("tasks", "jobs_upgrade:typed"),
+        ("wait", task.id, "1.10"),
+        ("schedules", "flaky"),
+        ("metrics", "warlockd_"),
+    ):
+        done = daemon.cli(*arguments, env=env)
+        assert done.returncode == 0 and expected in done.stdout, done
