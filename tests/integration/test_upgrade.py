@@ -142,7 +142,7 @@ def test_the_released_command_line_works_with_todays_daemon(daemon, released):
     for *arguments, expected in (
         ("status", "All is well"),
         ("tasks", "jobs_upgrade:typed"),
-        ("wait", task.id, "1.10"),
+        ("wait", task.id, "completed"),
         ("schedules", "flaky"),
         ("metrics", "warlockd_"),
     ):

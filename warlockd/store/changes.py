@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 import msgspec
 from msgspec import Raw
+from msgspec.structs import replace
 
 from warlockd.store.records import Payload, Run, ScheduleState, Task
 
+_WORTH_SPARING = 2**14
 _encode = msgspec.json.Encoder().encode
 
 
@@ -70,7 +72,8 @@ class Conflict(Exception):
 
 
 def weight_of(payload: Payload) -> int:
-    """Nearly the size of its JSON, without the cost of copying its arguments."""
-    rest = _encode((payload.action, payload.context, payload.env, payload.preload, payload.stdin))
-    types = len(payload.params_types) + len(payload.kwargs_types)
-    return len(payload.params) + len(payload.kwargs) + types + len(rest)
+    """About the size of its JSON, without the cost of copying large arguments."""
+    size = len(payload.params) + len(payload.kwargs)
+    if size < _WORTH_SPARING:
+        return len(_encode(payload))
+    return size + len(_encode(replace(payload, params=Raw(b"0"), kwargs=Raw(b"0"))))

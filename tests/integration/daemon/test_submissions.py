@@ -93,7 +93,9 @@ def test_a_name_is_the_label_in_listings(shared):
 def test_no_answer_and_no_line_of_the_log_has_an_environment(shared):
     with Wire(shared) as wire:
         wire.send(op="subscribe")
-        [task_id] = ask(shared, op="submit", action="jobs:fail", **inheriting({"KEY": "hush"}))["ids"]
+        [task_id] = ask(shared, op="submit", action={"command": "false"}, **inheriting({"KEY": "hush"}))[
+            "ids"
+        ]
         answers = [ask(shared, op=op, id=task_id) for op in ("wait", "get", "runs")]
         answers += [ask(shared, op=op) for op in ("tasks", "status")] + [wire.answer() for _ in range(3)]
     assert "task.finished" in str(answers) and "hush" not in str(answers) + shared.log
@@ -123,9 +125,9 @@ def test_an_environment_counts_once_against_its_owners_limit(daemon):
 )
 def test_a_commands_arguments_reach_no_log_and_no_metric(shared, command):
     submit = {"op": "submit", "action": {"command": command}, "params": ["hush"]}
-    [cancelled], [task_id] = ask(shared, **submit, delay=1)["ids"], ask(shared, **submit)["ids"]
+    [cancelled], [task_id] = ask(shared, **submit, delay=9999)["ids"], ask(shared, **submit)["ids"]
     assert ask(shared, op="wait", id=task_id)["status"] == "error"
     metrics = shared.cli("metrics").stdout
     shared.client.cancel_task(cancelled)
-    shared.wait_for_log(rf"'(false|no-such-program)-[0-9a-f]{{8}}' \({task_id}\) ended")
+    shared.wait_for_log(rf"'(false|no-such-program)-[0-9a-f]{{8}}' .*\({task_id}\) ended")
     assert "warlockd_" in metrics and "hush" not in metrics + shared.log

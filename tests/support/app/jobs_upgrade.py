@@ -69,7 +69,7 @@ def survey(client):
 
 def announce():
     """Runs under today's runner, with the released package as the app's own."""
-    warlockd.trigger("order.paid", {"attempt": warlockd.current().attempt})
+    warlockd.current().trigger("order.paid", {"attempt": warlockd.current().attempt})
     return os.environ.get("FROM_CALLER"), warlockd.__file__
 
 
@@ -90,7 +90,8 @@ async def _use(client):
 
     await call("connect")
     ids = await call("exec_many", "jobs:nothing", [[]] * 450, delay=HOUR, queue="later")
-    assert sorted(task.id for task in await call("tasks", limit=None, queue="later")) == sorted(ids)
+    listed = await call("tasks", limit=None, queue="later", status="pending")
+    assert sorted(task.id for task in listed) == sorted(ids)
     assert await call("cancel_task", ids[0]) and (await call("get", ids[0])).status == "cancelled"
     assert sorted(await call("cancel_tasks", queue="later")) == sorted(ids[1:])
 
@@ -134,7 +135,7 @@ def use(client):
 
 
 def typed(amount):
-    warlockd.trigger("typed", [amount])
+    warlockd.current().trigger("typed", [amount])
     return {"amount": amount, "odd": float("nan"), "days": {datetime(2030, 1, 2).date()}}
 
 

@@ -132,7 +132,6 @@ class SubmitApi:
 
     def _draft(self, caller: Caller, request: Submit) -> Draft:
         config, now = self._config(), self._now()
-        main = config.apps[MAIN_APP]
         self._access.confirm(caller.submitter)  # A connection can outlive its permission.
         action, label = _read_action(request.action)
         if "command" in action and request.kwargs != _NO_KWARGS:
@@ -157,7 +156,7 @@ class SubmitApi:
         if request.kwargs_types != NULL:
             payload.kwargs_types = request.kwargs_types
         if request.rlimits:
-            payload.rlimits = _read_rlimits(request.rlimits, app or main)
+            payload.rlimits = _read_rlimits(request.rlimits, app or config.main)
         due = now if request.delay is request.at is request.every is None else _first_due(request, now)
         task = Task(
             "",
@@ -179,7 +178,7 @@ class SubmitApi:
         if app:
             task.owner, task.app, task.project = self._access.owner_of(app.user), app.name, app.project
         else:
-            payload.context = _check_context(request.context, action, main)
+            payload.context = _check_context(request.context, action, config)
             if request.inherited:
                 payload.inherited, environment = self._inheritances.read(request.inherited, task.owner)
         return task, payload, environment
@@ -224,11 +223,11 @@ def _first_due(request: Submit, now: float) -> float:
     return now + (request.delay or request.every or 0) if request.at is None else max(request.at, 0)
 
 
-def _check_context(context: Context | None, action: dict[str, object], main: App) -> Context:
+def _check_context(context: Context | None, action: dict[str, object], config: Config) -> Context:
     if context is None:
-        return Context(main.python, "/")  # A client in another language has none to send.
+        return Context(config.main.python, "/")  # A client in another language has none to send.
     if not context.python and "command" in action:
-        context = Context(main.python, context.directory)  # A command needs no Python of its caller's.
+        context = Context(config.main.python, context.directory)  # A command needs no Python of its caller's.
     if not context.directory.startswith("/") or not context.python:
         raise ValueError("a context needs an interpreter, and a directory that starts with /")
     if "\0" in "".join((context.python, context.directory, *context.path)):
