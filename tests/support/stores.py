@@ -131,6 +131,8 @@ def assert_sound(path):
     assert sorted(query(path, totals)) == sorted(query(path, counted))
     for table in ("runs", "payloads"):
         assert not query(path, f"SELECT 1 FROM {table} WHERE task NOT IN (SELECT seq FROM tasks)")
+    uses = "SELECT DISTINCT environment, seq / 128 FROM tasks WHERE environment IS NOT NULL ORDER BY 1, 2"
+    assert query(path, "SELECT * FROM environment_uses") == query(path, uses)
     unneeded = "NOT EXISTS (SELECT 1 FROM tasks WHERE environment = number)"
     assert not query(path, f"SELECT 1 FROM environments WHERE {unneeded}")
     assert not query(

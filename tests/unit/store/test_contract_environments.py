@@ -7,7 +7,15 @@ import pytest
 from msgspec import Raw
 from msgspec.structs import replace
 
-from tests.support.stores import PAYLOAD, add_inheriting, environment_of, inheriting, new_task, run_to_end
+from tests.support.stores import (
+    PAYLOAD,
+    add,
+    add_inheriting,
+    environment_of,
+    inheriting,
+    new_task,
+    run_to_end,
+)
 from warlockd.engine import lifecycle
 from warlockd.protocol import new_ids
 from warlockd.steps import finish
@@ -24,7 +32,7 @@ def is_stored(store, environment):
 
 def counted(store):
     """How many environments the totals include."""
-    return sum(total.size for total in store.totals()) // BULK
+    return sum(total.size for total in store.totals(0)) // BULK
 
 
 def batch_of(count, environment):
@@ -109,5 +117,6 @@ def test_each_needed_environment_is_kept_and_counted_once_through_any_mix_of_cha
         else:
             drop(store, task_id := choose.choice(list(held)))
             del held[task_id]
+        add(store, choose.choice([1, 70]), owner=1)
         stored = {each for each in (FIRST, SECOND, THIRD) if is_stored(store, each)}
         assert stored == set(held.values()) and counted(store) == len(stored)

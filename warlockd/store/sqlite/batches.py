@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from warlockd.store.changes import Batch
 from warlockd.store.records import Payload, size_of
 from warlockd.store.sqlite.checksums import insert_sealed, seal
+from warlockd.store.sqlite.environments import BLOCK
 from warlockd.store.sqlite.erasure import Eraser
 from warlockd.store.sqlite.tables import INSERT_TASK, LARGE_PAYLOAD, Tables, conflict_or_damage, encode
 
@@ -76,6 +77,8 @@ class Staging:
             raise conflict_or_damage(error) from None
         if places.stop == len(self.rows):
             self._publish(tables)
+        blocks = range(self.rows[places[0]] // BLOCK, self.rows[places[-1]] // BLOCK + 1)
+        tables.environments.settle((self._environment, block) for block in blocks)
 
     def _publish(self, tables: Tables) -> None:
         task = self._batch.task
@@ -86,7 +89,6 @@ class Staging:
             (task.owner, task.status, task.app, len(self.rows), self._size, changed),
         )
         _unstage(tables, self.rows)
-        tables.environments.settle([self._environment])
 
 
 def discard_piece(tables: Tables, eraser: Eraser, rows: range) -> bool:
@@ -104,7 +106,7 @@ def discard_piece(tables: Tables, eraser: Eraser, rows: range) -> bool:
     eraser.before_deleting(total)
     tables.execute("DELETE FROM tasks WHERE seq BETWEEN ? AND ?", (rows[0], last))
     tables.execute("DELETE FROM payloads WHERE task BETWEEN ? AND ?", (rows[0], last))
-    tables.environments.settle({row[2] for row in found}, eraser.before_deleting)
+    tables.environments.settle({(number, seq // BLOCK) for seq, _, number in found}, eraser.before_deleting)
     return True
 
 

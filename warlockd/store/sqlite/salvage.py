@@ -11,6 +11,7 @@ from warlockd.model import Status
 from warlockd.store.records import Kind, Task
 from warlockd.store.sqlite import file, migrations, runs
 from warlockd.store.sqlite.checksums import unseal
+from warlockd.store.sqlite.environments import BLOCK
 from warlockd.store.sqlite.failures import Damage
 from warlockd.store.sqlite.moves import Moves
 from warlockd.store.sqlite.tables import UPDATE_TASK, Row, Tables
@@ -66,7 +67,7 @@ def copy_rows(source: sqlite3.Connection, target: sqlite3.Connection, *, all_fin
     ]
     with target:
         target.execute("BEGIN")
-        for name in set(names) - {"tasks", "totals", "environments", *of_tasks}:
+        for name in set(names) - {"tasks", "totals", "environments", "environment_uses", *of_tasks}:
             _copy(target, name, _read(source, f"SELECT * FROM {name}"))
         for seq in _row_numbers(source) if all_finished else _rows_to_keep(source):
             if _copy(target, "tasks", _read(source, "SELECT * FROM tasks WHERE seq = ?", seq)):
@@ -81,8 +82,10 @@ def copy_rows(source: sqlite3.Connection, target: sqlite3.Connection, *, all_fin
         target.execute("BEGIN")
         tables = _repair(target)
         _recount(target, _read(source, "SELECT max(latest + 0) FROM totals"))
-        # A bearer may have been left behind, as may all the tasks of an environment.
-        tables.environments.settle(number for (number,) in _read(target, "SELECT number FROM environments"))
+        # A bearer may have been left behind, and repairing may have taken an environment's last task.
+        stored = "SELECT number, 0 FROM environments"
+        used = f"SELECT environment, seq / {BLOCK} FROM tasks WHERE typeof(environment) = 'integer'"
+        tables.environments.settle(_read(target, f"{used} UNION {stored}"))
 
 
 def _guess_version(source: sqlite3.Connection) -> int:

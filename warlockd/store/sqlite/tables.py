@@ -13,7 +13,7 @@ from warlockd.store.clocks import FIXED, Clocks
 from warlockd.store.records import TIME, Payload, ScheduleState, Task, size_of
 from warlockd.store.sqlite import indexes, migrations, runs
 from warlockd.store.sqlite.checksums import decode_sealed, insert_sealed, seal, unseal
-from warlockd.store.sqlite.environments import Environments
+from warlockd.store.sqlite.environments import BLOCK, Environments
 from warlockd.store.sqlite.failures import Damage
 from warlockd.store.sqlite.moves import Moves
 
@@ -153,7 +153,7 @@ class Tables:
         seq, body = self.next_seq, encode(payload)
         inline = seal(task.id, body) if len(body) < LARGE_PAYLOAD else None
         digest = payload.inherited.environment if payload.inherited else None
-        number = self.environments.whole.get(digest) if digest else None
+        number = self.environments.ready.get((digest, seq // BLOCK)) if digest else None
         row = seq, task.id, size_of(task, body), self.record_of(task), inline, number, *self.columns_of(task)
         try:
             self.execute(INSERT_TASK, row)
@@ -201,15 +201,15 @@ class Tables:
         self.execute(query, (size_of(task, body), seq))
         if payload.inherited and payload.inherited.environment:
             self._give_environment(seq, payload.inherited.environment, environment)
-        self.environments.settle([former])
+        self.environments.settle([(former, seq // BLOCK)])
         self.note_deletion()
 
     def _give_environment(self, seq: int, digest: str, data: bytes | None) -> None:
         if number := self.environments.store(digest, data):
             self.execute("UPDATE tasks SET environment = ? WHERE seq = ?", (number, seq))
-            self.environments.settle([number])
+            self.environments.settle([(number, seq // BLOCK)])
             if data is not None:
-                self.environments.remember(digest, number)
+                self.environments.remember(digest, seq // BLOCK, number)
 
     def _step(self, step: ClockStep) -> None:
         delayed = indexes.heads(self.connection, (), indexes.WAITING, (TIME,), 3)

@@ -8,6 +8,7 @@ from warlockd.model import Status
 from warlockd.store.interface import Place
 from warlockd.store.records import Selection, Task
 from warlockd.store.sqlite import listing, runs
+from warlockd.store.sqlite.environments import BLOCK, Use
 from warlockd.store.sqlite.erasure import Eraser
 from warlockd.store.sqlite.failures import Damage
 from warlockd.store.sqlite.indexes import Key
@@ -93,8 +94,8 @@ def _ended(tables: Tables, owner: int | None, until: float, after: Place | None)
     return list(islice(takewhile(lambda key: key[0] <= until, oldest), _ROWS_PER_PIECE))
 
 
-def _drop_task(tables: Tables, seq: int, budget: _Budget) -> int | None:
-    """Returns the number of its environment, which the caller must settle."""
+def _drop_task(tables: Tables, seq: int, budget: _Budget) -> Use:
+    """Returns its use of an environment, which the caller must settle."""
     query = "SELECT size, environment FROM tasks WHERE seq = ? AND status NOT IN ('pending', 'running')"
     row: tuple[int, int | None] | None = tables.execute(query, (seq,)).fetchone()
     if not row:
@@ -108,7 +109,7 @@ def _drop_task(tables: Tables, seq: int, budget: _Budget) -> int | None:
         budget.spend(row[0])
         tables.execute("DELETE FROM tasks WHERE seq = ?", (seq,))
         tables.execute("DELETE FROM payloads WHERE task = ?", (seq,))
-    return row[1]
+    return row[1], seq // BLOCK
 
 
 def _drop_runs(tables: Tables, found: list[tuple[int, int, int]], budget: _Budget) -> None:

@@ -41,6 +41,10 @@ _TABLES = (
     "CREATE TABLE payloads (task INTEGER PRIMARY KEY, data BLOB)",
     # `bearer` is the task whose size includes the environment's.
     "CREATE TABLE environments (number INTEGER PRIMARY KEY, digest TEXT UNIQUE, bearer INTEGER, data BLOB)",
+    # Some task whose `seq` is in this block of 128 has this environment.
+    """CREATE TABLE environment_uses (
+        number INTEGER, block INTEGER, PRIMARY KEY (number, block)
+    ) WITHOUT ROWID""",
     # `expendable` is 'run' once a later run has ended, and before that 'output' if there is much of it.
     """CREATE TABLE runs (
         task INTEGER, number INTEGER, execution INTEGER, owner INTEGER, finished REAL, expendable TEXT,
@@ -83,7 +87,6 @@ _INDEXES = (
     "CREATE INDEX by_queue ON tasks (queue, owner, status, app, changed) WHERE queue IS NOT NULL",
     """CREATE INDEX live_series ON tasks (series, pool)
         WHERE series IS NOT NULL AND status IN ('pending', 'running')""",
-    "CREATE INDEX by_environment ON tasks (environment) WHERE environment IS NOT NULL",
     "CREATE INDEX expendable_runs ON runs (owner, expendable, finished) WHERE expendable IS NOT NULL",
 )
 
