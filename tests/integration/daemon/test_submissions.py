@@ -34,6 +34,8 @@ def ask(daemon, **request):
         ({"batch": [[]], "params_types": {}}, "in batch_types"),
         ({"batch_types": [None]}, "needs a batch"),
         ({"preload": ["os; import sys"]}, "names of modules"),
+        ({"env": {"A": "hush" * 2**21}}, "no program could start"),
+        ({"action": {"command": ["echo", "hush" * 2**21]}}, "no program could start"),
         ({"grace": -1}, "grace"),
         ({"inherited": {"umask": 0o1000}}, "umask"),
         (inheriting(["hush"]), "from text to text"),
@@ -48,7 +50,7 @@ def ask(daemon, **request):
 )
 def test_a_bad_field_is_refused_each_time_with_its_cause(shared, fields, cause):
     for _ in range(2):
-        message = ask(shared, **LATER, **fields)
+        message = ask(shared, **LATER | fields)
         assert cause in message and "hush" not in message
 
 

@@ -14,7 +14,7 @@ MAX_ENVIRONMENT = 4 * 2**20
 """Twice what Linux lets a program start with by default, which leaves room for JSON's escapes."""
 
 _MAX_REMEMBERED = 10_000
-_MAX_COMMAS = 200_000
+_MAX_COMMAS = 60_000
 """This bounds the time that parsing takes."""
 _QUOTE = ord('"')
 

@@ -21,7 +21,15 @@ from warlockd.engine.engine import Engine
 from warlockd.engine.intake import Prepare
 from warlockd.errors import InvalidTask, PermissionDenied, WarlockdError
 from warlockd.host.clock import Clock
-from warlockd.model import MAIN_APP, check_environment, check_queue_name, parse_action, parse_rlimit
+from warlockd.model import (
+    MAIN_APP,
+    Command,
+    check_environment,
+    check_queue_name,
+    format_size,
+    parse_action,
+    parse_rlimit,
+)
 from warlockd.protocol import new_ids
 from warlockd.steps import Steps, pieces
 from warlockd.store.changes import Batch
@@ -31,6 +39,8 @@ from warlockd.store.records import Context, Kind, Payload, Task, encode_action
 _LONGEST_LABEL = 2000
 _SHORTEST_PERIOD = 0.001
 _LARGE_INTERVAL = 2**17
+_MAX_EXEC_SIZE = 6 * 2**20
+"""The most that Linux lets a program have of arguments and variables, whatever its limits."""
 _NO_KWARGS = Raw(b"{}")
 
 Draft = tuple[Task, Payload, bytes | None]
@@ -137,6 +147,7 @@ class SubmitApi:
         if "command" in action and request.kwargs != _NO_KWARGS:
             raise ValueError("a command takes no kwargs: put its arguments in params")
         if request.env:
+            _check_size("env", [*request.env, *request.env.values()])
             check_environment(request.env)
         app = self._choose_app(caller, request, action, config)
         payload = Payload(
@@ -212,7 +223,19 @@ def _read_action(value: object) -> tuple[dict[str, object], str]:
         action = parse_action(value)
     except ValueError as error:
         raise ValueError(f"action {repr(value)[:200]}: {error}") from None
-    return encode_action(action), str(action)
+    if isinstance(action, str):
+        return encode_action(action), action
+    words = [action.command] if isinstance(action.command, str) else action.command
+    _check_size("the command", words)
+    # Quoting all of a long command would take a while, and only its start is shown.
+    shown = action if words is not action.command else Command([w[:_LONGEST_LABEL] for w in words[:1000]])
+    return encode_action(action), str(shown)
+
+
+def _check_size(subject: str, texts: list[str]) -> None:
+    if sum(map(len, texts)) > _MAX_EXEC_SIZE:
+        limit = format_size(_MAX_EXEC_SIZE)
+        raise ValueError(f"{subject} is over {limit}, and no program could start with it: use a file")
 
 
 def _first_due(request: Submit, now: float) -> float:
