@@ -97,8 +97,6 @@ class Access:
             return found.owner
         raise PermissionDenied(f"there is no user {user}: create it, or change the config")
 
-    uid_of = owner_of
-
     def owner_with(self, uid: int, known: Iterable[int]) -> int:
         """Whom a uid in a filter means: the user who has it, or else the one among `known` who had it."""
         if user := self._find(uid):
