@@ -34,5 +34,5 @@ def hold(*args):
     """Goes on until it is told how to end."""
     signal.pthread_sigmask(signal.SIG_BLOCK, [SUCCEED, FAIL])
     note(*args)
-    if signal.sigwait([SUCCEED, FAIL]) == FAIL:
+    if signal.sigwaitinfo([SUCCEED, FAIL]).si_signo == FAIL:
         raise SystemExit(3)
