@@ -50,9 +50,11 @@ class Runner:
         """
         near, far = _socket.socketpair()
         self._run._connect(far.fileno())
+        some_stamps = dict(list(self._setup["stamps"].items())[:20])
         for _ in range(_REHEARSALS):
             near.send(_WARM_UP_JOB + b"\n!")
-            self._warm_up(_read_job(far.fileno())[0])
+            self._run_job(self._load_job(_read_job(far.fileno())[0]), [])
+            staleness.are_current(some_stamps)
             self._termination.rehearse()
             self._shutdown.rehearse()
             self._report(b"")
@@ -84,7 +86,8 @@ class Runner:
         run = sys.warlockd_run = self._run  # type: ignore[attr-defined]
         run._connect(channel)
         os.register_at_fork(after_in_child=run._renew_lock)
-        self._warm_up(_WARM_UP_JOB)  # This takes the fork's page faults now, so that the job starts sooner.
+        # A dummy job takes the fork's page faults now, so that the real job starts sooner.
+        self._run_job(self._load_job(_WARM_UP_JOB), [])
 
         line, may_start = _read_job(channel)
         if not line:
@@ -116,10 +119,6 @@ class Runner:
         if os.getpid() == pid:  # A child that the task forked may return here too, and must not report.
             self._report(report)
         return exit_code
-
-    def _warm_up(self, line: bytes) -> None:
-        self._run_job(self._load_job(line), [])
-        staleness.are_current(self._setup["stamps"] if len(self._setup["stamps"]) < 20 else {})
 
     def _report(self, report: bytes) -> None:
         try:
