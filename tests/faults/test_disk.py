@@ -223,7 +223,7 @@ def test_pending_tasks_that_fill_the_disk_run_though_a_client_keeps_trying(daemo
 @pytest.mark.parametrize("results", [0, 15])
 def test_a_run_that_fills_the_disk_through_the_log_can_be_cancelled(daemon, disk, results):
     log = disk.filler.with_name("log")
-    daemon.configure(log={"level": "info", "file": str(daemon.runtime / "log")})
+    daemon.configure(log={"level": "info", "file": str(daemon.runtime / "log"), "run_limit": "1G"})
     argv = [*disk.program, "run", "--config", daemon.config_file]
     with subprocess.Popen(argv, stdin=subprocess.DEVNULL) as process:
         try:
