@@ -16,8 +16,6 @@ from warlockd.engine.projects import awaited_project
 from warlockd.model import Status
 from warlockd.store.records import SLOT, TIME, Lane, Pool, Task
 
-QUEUE_GATE = gates.QUEUE
-
 
 class Slots:
     """Who holds the slots and the gates, and so how much room each has left."""

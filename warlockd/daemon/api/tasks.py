@@ -94,7 +94,10 @@ class TaskApi:
     def _waiting_run(self, caller: Caller, request: requests.Awaiting) -> Task | None:
         """A process can outlive its run, or ask another daemon than its own. Then it has nothing to lend."""
         running = self._queue.running.get(request.run or "")
-        return running.task if running and caller.may_see(running.task.owner) else None
+        # A daemon that is not root runs every task as its own user.
+        if running and (caller.may_see(running.task.owner) or self._access.is_admin(caller.owner)):
+            return running.task
+        return None
 
     def _watch(
         self, kind: type[Waiter], exchange: Exchange, task: Task, run: Task | None, timeout: float | None
