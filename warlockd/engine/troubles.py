@@ -1,7 +1,7 @@
 """What is wrong with the tasks just now, for `warlockd status`.
 
-Each trouble is worked out when it is asked for, so it clears by itself and needs no timer. None has an action,
-a tag or a path in it, since `systemctl status` shows them to everyone.
+Each trouble is worked out when it is asked for, so it clears by itself and needs no timer. None has an
+action, a tag or a path in it, since `systemctl status` shows them to everyone.
 """
 
 from collections import deque

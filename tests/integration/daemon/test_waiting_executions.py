@@ -14,7 +14,7 @@ HOG = schedule("hog", "1 12 * * *", "hold")
 @CATCHUP
 def test_a_retry_outlasts_the_daemon_and_the_handler_hears_once(stage, ending, catchup):
     job = schedule("job", "1 12 * * *", "fail", retries=1)
-    stage.configure(job, catchup=catchup, task={"retry": 600, "error_handler": "jobs_schedules:note"})
+    stage.configure(job, catchup=catchup, task={"retry": 570, "error_handler": "jobs_schedules:note"})
     stage.start("12:00")
     assert stage.go_to("12:01") == ["job 12:01"]
     getattr(stage.daemon, ending)()
@@ -31,7 +31,7 @@ def test_a_retry_outlasts_the_daemon_and_the_handler_hears_once(stage, ending, c
 
 @ENDINGS
 def test_an_execution_that_awaits_a_retry_still_holds_off_the_next_after_a_restart(stage, ending):
-    stage.configure(schedule("job", "1,6 12 * * *", "fail", retries=1, overlap="queue"), task={"retry": 600})
+    stage.configure(schedule("job", "1,6 12 * * *", "fail", retries=1, overlap="queue"), task={"retry": 570})
     stage.start("12:00")
     assert stage.go_to("12:01") == ["job 12:01"]
     getattr(stage.daemon, ending)()
