@@ -1,7 +1,6 @@
 """The daemon: its parts wired together, the order of a turn, and the way that it stops."""
 
 import contextlib
-import math
 import os
 import signal
 from collections.abc import Callable
@@ -60,8 +59,6 @@ class Daemon:
         self._log_file = log_file
         self._source = source
         self._exit_timer = Timer(self.loop, partial(self._handle, Event.EXIT_WAIT_OVER))
-        # Waking is enough, since each turn ends with the engine.
-        self._wake_timer = Timer(self.loop, lambda: None)
         self._cleanup = contextlib.ExitStack()
         self._cleanup.callback(self.loop.close)
         self._cleanup.callback(self._log.close)
@@ -178,10 +175,7 @@ class Daemon:
 
     def _reconcile(self) -> None:
         """Does what no client or run is waiting for, and sets the time of the next turn."""
-        if (delay := self._engine.delay) < math.inf:
-            self._wake_timer.set(delay)
-        else:
-            self._wake_timer.cancel()
+        self.loop.wake_after(self._engine.delay)
         is_drained = self.state is not State.SERVING and not self._engine.queue.running
         if is_drained:
             self._executor.retire_all()

@@ -2,7 +2,6 @@
 
 import heapq
 import os
-from collections import Counter
 from collections.abc import Callable
 from operator import itemgetter
 from typing import NamedTuple
@@ -22,6 +21,7 @@ from warlockd.steps import Steps, pieces
 from warlockd.store.interface import TaskStore
 from warlockd.store.records import Pool
 
+_STATUSES: list[str] = list(Status)
 _MAX_LISTED = 20
 _MAX_UPCOMING = 10
 _SCHEDULES_PER_STEP = 250
@@ -67,14 +67,14 @@ class Health:
         ]
         if self._config().problems:
             parts.append("part of the config is refused: see `warlockd status`")
-        return ", ".join(parts + self._troubles(None))
+        return ", ".join(parts + self._engine.store_errors() + self._other_troubles(None))
 
     def report(self, caller: Caller) -> Steps[replies.DaemonStatus]:
         queue = self._engine.queue
         schedules = yield from self._survey_schedules(caller)
         waiting = yield from backlog.survey(self._store, queue.dispatcher, caller.scope)
         config, slots, now, coming = self._config(), queue.slots, self._loop.clock.wall(), waiting.next_task
-        problems = self._schedule_api.problems_for(caller)
+        problems, of_stores = self._schedule_api.problems_for(caller), self._engine.store_errors()
         return {
             "version": __version__,
             "pid": os.getpid(),
@@ -87,8 +87,8 @@ class Health:
             "timezone": config.timezone,
             "problems": [str(problem) for problem in problems],
             "refused": [problem.view() for problem in problems],
-            "troubles": self._troubles(caller.scope),
-            "store_troubles": len(self._engine.store_errors()),
+            "troubles": of_stores + self._other_troubles(caller.scope),
+            "store_troubles": len(of_stores),
             "slots": {
                 "tasks": {"used": slots.used_in(Pool.TASKS), "limit": config.limit},
                 "schedules": {"used": slots.used_in(Pool.SCHEDULES), "limit": config.schedule_limit},
@@ -121,9 +121,9 @@ class Health:
             "loop_lag": histogram_view([self._loop.lag]),
         }
 
-    def _troubles(self, owner: int | None) -> list[str]:
+    def _other_troubles(self, owner: int | None) -> list[str]:
         of_log = self._log.error
-        return self._engine.errors(owner) + ([of_log] if of_log else [])
+        return self._engine.task_errors(owner) + ([of_log] if of_log else [])
 
     def _survey_schedules(self, caller: Caller) -> Steps[_ScheduleSurvey]:
         total = paused = 0
@@ -154,7 +154,7 @@ class Health:
         return _ScheduleSurvey(counts, failing[:_MAX_LISTED], missed[:_MAX_LISTED], upcoming)
 
     def _count_tasks(self, owner: int | None) -> dict[str, int]:
-        counts: Counter[Status] = Counter()
+        counts = dict.fromkeys(_STATUSES, 0)
         for total in self._store.totals(owner):
             counts[total.status] += total.tasks
-        return {status: counts[status] for status in Status}
+        return counts

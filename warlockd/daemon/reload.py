@@ -152,13 +152,16 @@ class Reloader:
             self._queued.remove(work)
             return work()
 
-        def on_error(error: Exception) -> None:
-            if not (self._is_stopped and isinstance(error, Unavailable)):
-                raise error
+        def run() -> Steps[None]:
+            try:
+                yield from self._run_alone(begin)
+            except Unavailable:
+                if not self._is_stopped:
+                    raise
 
         if work not in self._queued:
             self._queued.add(work)
-            Stepper(self._loop, self._run_alone(begin), None, on_error).advance()
+            Stepper(self._loop, run()).advance()
 
     def _run_alone(self, work: Callable[[], Steps[T]]) -> Steps[T]:
         """Runs `work` after the job that is under way.

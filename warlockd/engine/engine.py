@@ -1,6 +1,5 @@
 """The engine's parts, put together, and the order of their work in a turn."""
 
-import contextlib
 import math
 from collections.abc import Callable
 
@@ -51,12 +50,12 @@ class Engine:
             _RETRY_SECONDS if self._store.error else math.inf,
         )
 
-    def errors(self, owner: int | None = None) -> list[str]:
-        """What needs attention: of the stores, and of one user's tasks or else of all."""
-        errors = self.store_errors()
-        with contextlib.suppress(Unavailable):  # The store has said why it cannot be read.
-            errors += self.queue.troubles.describe(owner)
-        return errors
+    def task_errors(self, owner: int | None = None) -> list[str]:
+        """What needs attention among one user's tasks, or else among all."""
+        try:
+            return self.queue.troubles.describe(owner)
+        except Unavailable:  # `store_errors` says why the store cannot be read.
+            return []
 
     def store_errors(self) -> list[str]:
         space = self._store.space()

@@ -40,10 +40,12 @@ def test_they_wait_and_hold_up_nothing_until_their_config_is_back(make, queue, r
     assert bench.starts == [blocker, own]
     assert "the project /a" in reasons.waiting_for(bench.queue.get(held[0]), bench.config)
     assert sum("stored for the project /a" in line for line in bench.lines) == 1
-    assert bench.engine.errors(7)[0].startswith("60 tasks wait for another") and not bench.engine.errors(8)
+    assert bench.engine.task_errors(7)[0].startswith(
+        "60 tasks wait for another"
+    ) and not bench.engine.task_errors(8)
     use_project(bench, "/a")
     drain(bench)
-    assert (bench.starts[2:], bench.engine.errors()) == (held, [])
+    assert (bench.starts[2:], bench.engine.task_errors()) == (held, [])
 
 
 @pytest.mark.parametrize(("main", "waits"), [("/a", False), ("/b", True)])

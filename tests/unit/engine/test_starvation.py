@@ -92,10 +92,12 @@ def test_a_full_pool_is_logged_seldom_and_only_while_tasks_wait(make):
     for _ in range(70):
         after(bench, 10)
     assert len(warnings(bench)) == 2 and warnings(bench)[0].endswith("more are waiting: user1 holds 1")
-    assert "(process.limit) has been full" in bench.engine.errors(1)[0] and not bench.engine.errors(2)
+    assert "(process.limit) has been full" in bench.engine.task_errors(1)[0] and not bench.engine.task_errors(
+        2
+    )
     bench.queue.cancel([bench.queue.get(waiting)])
     assert after(bench, 600) == {blocker}
-    assert (len(warnings(bench)), bench.engine.errors()) == (2, [])
+    assert (len(warnings(bench)), bench.engine.task_errors()) == (2, [])
 
 
 def test_a_backlog_that_moves_is_no_trouble(make):
@@ -103,5 +105,5 @@ def test_a_backlog_that_moves_is_no_trouble(make):
     for task_id in bench.submit_many(10)[:5]:
         after(bench, 0)
         after(bench, 30)
-        assert not bench.engine.errors()
+        assert not bench.engine.task_errors()
         bench.end_run(task_id)

@@ -30,26 +30,15 @@ def count_to(last, seen):
 
 def test_steps_that_do_not_fit_are_taken_in_later_turns(loop, seen):
     loop.turn_enders.append(lambda: seen.append("end"))
-    stepper = Stepper(loop, count_to(2, seen), seen.append)
-    stepper.advance()
-    while stepper.is_paused:
+    Stepper(loop, count_to(2, seen)).advance()
+    while "finally" not in seen:
         loop.turn()
-    assert seen == [0, 1, "end", "finally", 0.5, "end"]
+    assert seen == [0, 1, "end", "finally", "end"]
 
 
-def test_an_exception_is_passed_on_or_else_raised(loop, seen):
-    Stepper(loop, count_to(0, []), None, seen.append).advance()
-    assert isinstance(seen[0], ZeroDivisionError)
+def test_an_exception_is_raised(loop):
     with pytest.raises(ZeroDivisionError):
         Stepper(loop, count_to(0, [])).advance()
-
-
-def test_cancelled_work_is_closed_and_gives_no_result(loop, seen):
-    stepper = Stepper(loop, count_to(2, seen), seen.append)
-    stepper.advance()
-    stepper.cancel()
-    loop.turn(block=False)
-    assert seen == [0, "finally"]
 
 
 def test_work_that_waits_is_left_alone_meanwhile(loop, seen):
@@ -57,7 +46,6 @@ def test_work_that_waits_is_left_alone_meanwhile(loop, seen):
         yield 1000
         seen.append("resumed")
 
-    stepper = Stepper(loop, wait())
-    stepper.advance()
+    Stepper(loop, wait()).advance()
     loop.turn(block=False)
-    assert stepper.is_paused and not seen
+    assert not seen
