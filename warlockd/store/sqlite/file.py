@@ -75,8 +75,8 @@ class OpenFile:
                 self.checkpoint()
 
     def sync(self) -> None:
+        self.check_presence()  # After the wait for the disk, the same check takes twice as long.
         os.fdatasync(self._fds[1])
-        self.check_presence()
 
     def checkpoint(self, *, truncate: bool = False) -> None:
         """Copies the log into the file. The log's own room is then used again."""
