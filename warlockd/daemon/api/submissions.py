@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
+from functools import lru_cache
 
 import msgspec
 import xxhash
@@ -143,7 +144,8 @@ class SubmitApi:
     def _draft(self, caller: Caller, request: Submit) -> Draft:
         config, now = self._config(), self._now()
         self._access.confirm(caller.submitter)  # A connection can outlive its permission.
-        action, label = _read_action(request.action)
+        sent = request.action
+        action, label = _read_name(sent) if isinstance(sent, str) else _read_action(sent)
         if "command" in action and request.kwargs != _NO_KWARGS:
             raise ValueError("a command takes no kwargs: put its arguments in params")
         if request.env:
@@ -230,6 +232,9 @@ def _read_action(value: object) -> tuple[dict[str, object], str]:
     # Quoting all of a long command would take a while, and only its start is shown.
     shown = action if words is not action.command else Command([w[:_LONGEST_LABEL] for w in words[:1000]])
     return encode_action(action), str(shown)
+
+
+_read_name = lru_cache(256)(_read_action)
 
 
 def _check_size(subject: str, texts: list[str]) -> None:

@@ -46,7 +46,7 @@ class OpenFile:
                 self._fds.append(os.open(name, os.O_RDWR))
             links = [b"/proc/self/fd/%d" % fd for fd in self._fds]
             self._names = [(link, os.readlink(link)) for link in links]
-            self._size = 0
+            self._size = self._growth = 0
             _sync(os.path.dirname(path))
         except BaseException:
             self.close()
@@ -56,14 +56,15 @@ class OpenFile:
         """First gives the file room for every page, so that the log can always be copied into it.
 
         Otherwise a log could take the last of the disk, never be emptied, and leave no way to delete.
-        `written` is roughly the size of the transaction.
+        `written` is roughly the size of the transaction, or 0 if that is not known.
         """
-        size = self._pragma("page_count") * self._page_size
-        if size > self._size and (allocated := os.lseek(self._fds[0], 0, os.SEEK_END)) < size:
-            with _ignoring_all_but_a_full_disk():
-                os.posix_fallocate(self._fds[0], allocated, size - allocated)
-            with contextlib.suppress(OSError):  # The next commits then need not allocate.
-                os.posix_fallocate(self._fds[0], size, self._ahead)
+        # Asking SQLite for its size would slow each commit by 3%, so a generous guess does while it fits.
+        size, allocated = self._size, os.lseek(self._fds[0], 0, os.SEEK_END)
+        self._growth += 2 * (written + self._page_size)
+        if not written or size + self._growth + self._ahead // 4 > allocated:
+            size, self._growth = self._pragma("page_count") * self._page_size, 0
+            if size > self._size or written:
+                self._allocate(allocated, size)
         if written < _LARGE_COMMIT or self.owes_checkpoint:
             self.connection.execute("COMMIT")  # Unlike `commit()`, this is not parsed anew each time.
             self.owes_checkpoint = False
@@ -162,10 +163,18 @@ class OpenFile:
         execute("PRAGMA temp_store = MEMORY")
         self._page_size = self._pragma("page_size")
         reserve = space_at(path).reserve
-        self._ahead = reserve // 128
+        self._ahead = reserve // 64
         execute(f"PRAGMA journal_size_limit = {reserve}")
         execute(f"PRAGMA wal_autocheckpoint = {min(_CHECKPOINT_BYTES, reserve) // self._page_size}")
         execute("SELECT 1 FROM totals LIMIT 1").fetchall()  # This creates the log.
+
+    def _allocate(self, allocated: int, size: int) -> None:
+        if allocated < size:
+            with _ignoring_all_but_a_full_disk():
+                os.posix_fallocate(self._fds[0], allocated, size - allocated)
+        if allocated < size + self._ahead // 2:
+            with contextlib.suppress(OSError):  # The next commits then need not allocate.
+                os.posix_fallocate(self._fds[0], size, self._ahead)
 
     def _commit_without_checkpoint(self) -> None:
         """Copying a large commit into the file takes as long again as writing it, so it gets a later turn."""
