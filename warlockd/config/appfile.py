@@ -18,7 +18,8 @@ _WRAPPERS = {"bash", "chronic", "env", "exec", "ionice", "nice", "nohup", "php",
 def write_app_file(crontab: Crontab, source: str) -> str:
     jobs = crontab.jobs
     users = {job.user for job in jobs}
-    user = users.pop() if len(users) == 1 else crontab.owner
+    # In an app of any other user's, a job would be refused whatever that user can write, unlike under cron.
+    user = "root" if len(users) > 1 else next(iter(users), crontab.owner)
     homes = {None if lacks_home(job) else job.env.get("HOME") for job in jobs}
     home = homes.pop() if len(homes) == 1 else None
     lines = [

@@ -8,7 +8,7 @@ import shutil
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from warlockd.config.debian_cron import remarks_on_when
+from warlockd.config.debian_cron import refusal, remarks_on_value, remarks_on_when
 from warlockd.config.document import exists
 from warlockd.config.reader import show
 from warlockd.config.syntax import name_lookalike
@@ -86,7 +86,9 @@ def parse_crontab(content: bytes, owner: str | None, timezone: str) -> Crontab:
             elif re.search("[\0\ud800-\udfff]", line):
                 raise ValueError("it is not UTF-8 text: save the file as UTF-8")
             elif variable := _VARIABLE.fullmatch(line):
-                name, value = _unquote(variable[1]), _unquote(variable[2].rstrip(" \t"))
+                name, written = _unquote(variable[1]), variable[2].rstrip(" \t")
+                value = _unquote(written)
+                crontab.notes += [Note(number, text) for text in remarks_on_value(name, written)]
                 if name == "CRON_TZ":
                     timezone = check_timezone(value) if value else crontab.timezone
                 variables[name] = value
@@ -97,6 +99,8 @@ def parse_crontab(content: bytes, owner: str | None, timezone: str) -> Crontab:
                 crontab.notes += [Note(number, text) for text in _remarks_on_job(job, owner)]
         except ValueError as error:
             crontab.notes.append(Note(number, f"left out: {error}{name_lookalike(line)}", line))
+    if line.strip() and not line.startswith("#"):
+        crontab.notes.append(Note(number, refusal("a last line with no newline at its end")))
     return crontab
 
 

@@ -1,4 +1,4 @@
-"""Where Debian's cron reads a job's time fields otherwise than warlockd does."""
+"""Where Debian's cron reads a crontab otherwise than warlockd does."""
 
 import re
 from collections.abc import Iterator
@@ -7,7 +7,18 @@ from warlockd.schedule.fields import MACROS, backward_ranges
 
 _VALUE = "(?:[0-9]+|[a-z]{3})"
 _KNOWN_ITEM = re.compile(rf"{_VALUE}|(?:\*|{_VALUE}-{_VALUE})(?:/[0-9]+)?", re.IGNORECASE)
-_DAY, _WEEKDAY = 2, 4
+_KNOWN_VALUE = re.compile(r""""[^"]*"|'[^']*'|[^"'].*""")
+_DAY_FIELDS = {2, 4}
+
+
+def refusal(what: str) -> str:
+    return f"Debian's cron refuses {what}, and then runs no job of the crontab; here they all run"
+
+
+def remarks_on_value(name: str, written: str) -> Iterator[str]:
+    """`written` is a variable's value with any quotes around it."""
+    if not _KNOWN_VALUE.fullmatch(written):
+        yield refusal(f"the quotes in the value of {name}" if written else f"{name}= with nothing after it")
 
 
 def remarks_on_when(when: str) -> Iterator[str]:
@@ -18,7 +29,7 @@ def remarks_on_when(when: str) -> Iterator[str]:
     else:
         unknown = [item for items in fields for item in items if not _KNOWN_ITEM.fullmatch(item)]
     if unknown:
-        yield f"Debian's cron refuses {unknown[0]}, and then runs no job of the crontab; here they all run"
+        yield refusal(unknown[0])
     if unknown or when.startswith("@"):
         return
     backward = backward_ranges(when)
@@ -26,11 +37,8 @@ def remarks_on_when(when: str) -> Iterator[str]:
         return
     empty = {place for place, items in enumerate(fields) if items == backward[place]}
     # A date need match only one of the day fields, unless either starts with a star.
-    if not any(fields[place][0].startswith("*") for place in (_DAY, _WEEKDAY)) and not empty >= {
-        _DAY,
-        _WEEKDAY,
-    }:
-        empty -= {_DAY, _WEEKDAY}
+    if not any(fields[place][0].startswith("*") for place in _DAY_FIELDS) and not empty >= _DAY_FIELDS:
+        empty -= _DAY_FIELDS
     effect = "never ran this job" if empty else "ran this job only at its other times"
     yield (
         f"Debian's cron takes {' and '.join(ranges)} for an empty range, so it {effect}; "

@@ -92,7 +92,7 @@ def test_a_system_crontab_keeps_its_times_users_and_manners(convert):
 def test_input_and_variables_are_only_the_jobs_own(convert):
     app = convert("PYTHONHOME=/opt\n@reboot root PASS='a hunter2' login%hunter2\n@daily nobody true\n", None)
     boot, _ = app.schedules
-    assert (app.env, app.user, app.umask, boot.env["PYTHONHOME"]) == ({}, None, 0o22, "/opt")
+    assert (app.env, app.user, app.umask, boot.env["PYTHONHOME"]) == ({}, "root", 0o22, "/opt")
     assert (boot.when.text, boot.stdin, boot.leave_running) == ("@boot", "hunter2\n", True)
     assert boot.action.command.endswith(" login")
     assert boot.tag.startswith("login-")
@@ -137,6 +137,8 @@ def test_a_file_from_windows_reads_like_a_clean_one(convert):
         ("5/15 * * * * work", "refuses 5/15"),
         ("0 0 ? * * work", "refuses ?"),
         ("0 0 * * monday work", "refuses monday"),
+        ("MAILTO= ", "refuses MAILTO= with nothing after it"),
+        ('A="one" two', "refuses the quotes in the value of A"),
         ("@DAILY work", "refuses @DAILY"),
         ("@daily root run-parts /etc/cron.daily", "add --system"),
         ("61 * * * * work", 'left out: "61 * * * *"'),
@@ -189,3 +191,9 @@ def test_the_command_prints_the_file_and_fails_if_a_line_is_left_out(monkeypatch
 def test_a_crontab_with_no_job_gives_an_app_with_none(convert):
     assert convert("# Nothing.\nPATH=/bin\n", None).schedules == ()
     assert "no job" in CliRunner().invoke(import_crontab, ["--system", "-"], input="").output
+
+
+def test_only_a_last_job_or_variable_needs_a_newline():
+    for last in ("@daily true", "A=1"):
+        assert "line 2: Debian's cron refuses a last line with no newline" in notes(f"\n{last}")[0]
+    assert notes('A=""\nB=it\'s "so"\n@daily true\n# end') == notes("@daily true\n  ") == []
