@@ -4,7 +4,7 @@ import os
 import pwd
 
 from warlockd.client.blocking import Client
-from warlockd.client.results import Task
+from warlockd.client.results import Json, Task, read_task
 from warlockd.errors import InvalidTask
 from warlockd.model import Status, printable
 from warlockd.reports import phrases
@@ -18,33 +18,53 @@ _MAX_LISTED = 10
 def tasks_of_holder(client: Client, tag: str, limit: int) -> list[Task]:
     """One holder's tasks with the tag: unfinished ones first, then the latest.
 
-    The holder is the app in WARLOCKD_APP, or else the caller. Raises InvalidTask if that leaves a choice.
+    The holder is the app in WARLOCKD_APP, or else the caller, even if the caller's tasks with the tag are
+    over and another user's are not. Raises InvalidTask if that leaves a choice.
     """
-    unfinished = client.tasks(limit=_MAX_COMPARED, status=UNFINISHED, tag=tag)
-    latest = client.tasks(limit=max(limit, _MAX_COMPARED), tag=tag)
-    rivals = unfinished or latest
-    if app := os.environ.get("WARLOCKD_APP"):
-        rivals = [task for task in rivals if task.app == app] or rivals
-    rivals = [task for task in rivals if _is_caller(task.user)] or rivals
-    holders = {(task.user, task.app): task for task in reversed(rivals)}
-    if len(holders) > 1:
-        lines = [_describe(task) for task in list(holders.values())[:_MAX_LISTED]]
-        raise InvalidTask("\n".join([f"the tag {tag!r} has {len(holders)} holders: give an id", *lines]))
-    found = {task.id: task for task in (*unfinished, *latest) if (task.user, task.app) in holders}
-    return list(found.values())[:limit]
+    own, app = {"owner": os.geteuid()}, os.environ.get("WARLOCKD_APP")
+    choices: list[Json] = [{"app": app, **own}, {"app": app}, own, {}] if app else [own, {}]
+    found = next(filter(None, (_tagged(client, {"tag": tag, **each}, limit) for each in choices)), [])
+    rivals = [task for task in found if not task.status.is_over] or found
+    if len(holders := {(task.user, task.app) for task in rivals}) > 1:
+        raise refusal(tag, rivals, "give an id")
+    return [task for task in found if (task.user, task.app) in holders][:limit]
 
 
 def has_own_task(client: Client, tag: str) -> bool:
     """Whether the caller has submitted a task that holds the tag now."""
-    unfinished = client.tasks(limit=_MAX_COMPARED, status=UNFINISHED, tag=tag)
-    return any(_is_caller(task.user) and task.kind in SUBMITTED for task in unfinished)
+    where = {"tag": tag, "owner": os.geteuid(), "status": UNFINISHED}
+    return any(task.kind in SUBMITTED for task in _list(client, where, _MAX_COMPARED))
 
 
-def _is_caller(user: str) -> bool:
+def refusal(tag: str, tasks: list[Task], cure: str) -> InvalidTask:
+    """Lists the holders among these tasks, each with its first."""
+    holders = list({(task.user, task.app): task for task in reversed(tasks)}.values())
+    lines = map(_describe, holders[:_MAX_LISTED])
+    return InvalidTask("\n".join([f"the tag {tag!r} has {len(holders)} holders: {cure}", *lines]))
+
+
+def is_caller(user: str) -> bool:
     try:
         return user == pwd.getpwuid(os.geteuid()).pw_name
     except KeyError:
         return user == str(os.geteuid())
+
+
+def _tagged(client: Client, where: Json, limit: int) -> list[Task]:
+    """The unfinished tasks that match, and then the latest."""
+    limit = max(limit, _MAX_COMPARED)
+    found = [*_list(client, {**where, "status": UNFINISHED}, limit), *_list(client, where, limit)]
+    return list({task.id: task for task in found}.values())
+
+
+def _list(client: Client, where: Json, limit: int) -> list[Task]:
+    """Unlike `Client.tasks`, this takes the protocol's `owner`, so no other user's tasks crowd out root's."""
+    page = client.request("tasks", where=where)
+    views = page["items"]
+    while page["next"] is not None and len(views) < limit:
+        page = client.request("tasks", where=where, after=page["next"])
+        views += page["items"]
+    return list(map(read_task, views))
 
 
 def _describe(task: Task) -> str:

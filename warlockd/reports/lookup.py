@@ -11,7 +11,7 @@ from warlockd.client.results import Task
 from warlockd.errors import InvalidTask, UnknownTask
 from warlockd.model import Status
 from warlockd.reports import phrases
-from warlockd.reports.holders import has_own_task, tasks_of_holder
+from warlockd.reports.holders import UNFINISHED, has_own_task, tasks_of_holder
 
 if TYPE_CHECKING:
     from warlockd.replies import DaemonStatus, Schedule, ScheduleDetail
@@ -55,18 +55,23 @@ def find_schedule(client: Client, name: str) -> ScheduleDetail | None:
     return None
 
 
+def schedule_meant(client: Client, name: str) -> ScheduleDetail | None:
+    """The schedule of this name, unless a task of the caller's own holds that tag."""
+    schedule = find_schedule(client, name)
+    return None if schedule and has_own_task(client, name) else schedule
+
+
 def tasks_named(client: Client, tag: str, limit: int) -> list[Task]:
     """The executions of a schedule, or the tasks with a tag: unfinished ones first, then the latest."""
     if not tag:
         return []
-    schedule = find_schedule(client, tag)
-    if not schedule or has_own_task(client, tag):
+    if not (schedule := schedule_meant(client, tag)):
         return tasks_of_holder(client, tag, limit)
     if not schedule["tag"]:
         return get_each(client, execution_ids(schedule))[::-1][:limit]
     tag, app = schedule["tag"], schedule["app"]
     found = [
-        *client.tasks(limit=limit, status=(Status.RUNNING, Status.PENDING), tag=tag, app=app),
+        *client.tasks(limit=limit, status=UNFINISHED, tag=tag, app=app),
         *client.tasks(limit=limit, tag=tag, app=app),
     ]
     return list({task.id: task for task in found}.values())[:limit]

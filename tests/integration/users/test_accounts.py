@@ -76,14 +76,31 @@ def test_a_tag_means_the_callers_own_task_or_is_refused(service):
     service.log_in("alice").exec_delay(3600, "jobs:nothing", tag="x", overwrite=True)
     assert service.cli("root", "cancel", "x").returncode == 0
     assert service.client.get(roots).status == "cancelled"
-    for command in ("cancel", "show"):
-        refused = service.cli("root", command, "x")
-        assert refused.returncode == 1
-        assert "alice's, pending" in refused.stderr and f"{ids['bob'][:12]}  bob's" in refused.stderr
+    refused = service.cli("root", "cancel", "x")
+    assert refused.returncode == 1
+    assert "alice's, pending" in refused.stderr and f"{ids['bob'][:12]}  bob's" in refused.stderr
     assert service.cli("alice", "cancel", "x").returncode == 0
+    # Root's script, run again after its own task has ended, must not reach the last other holder.
+    assert "yours is over" in service.cli("root", "cancel", "x").stderr
     assert service.client.get(ids["bob"]).status == "pending"
-    assert service.cli("root", "cancel", "x").returncode == 0
-    assert service.client.get(ids["bob"]).status == "cancelled"
+
+
+def test_a_tag_means_roots_finished_task_before_a_users_unfinished_one(service):
+    roots = service.client.wait(service.client.exec("jobs:say", tag="y"), PATIENCE).id
+    service.log_in("alice").exec_delay(3600, "jobs:nothing", tag="y")
+    assert service.cli("root", "logs", "y").stdout == "hello\n"
+    assert roots[:12] in service.cli("root", "wait", "y").stdout
+    assert service.cli("root", "retry", "y").stdout.strip() == roots
+
+
+def test_the_tag_filter_cancels_several_users_tasks_only_with_all(service):
+    ids = [service.log_in(user).exec_delay(3600, "jobs:nothing", tag="z") for user in ("alice", "bob")]
+    for command in (["cancel", "--tag"], ["show"]):
+        assert "has 2 holders" in service.cli("root", *command, "z").stderr
+    ids.append(service.client.exec_delay(3600, "jobs:nothing", tag="z"))
+    assert "add --all" in service.cli("root", "cancel", "--tag", "z").stderr
+    assert [service.client.get(each).status for each in ids] == ["pending", "pending", "cancelled"]
+    assert service.cli("root", "cancel", "--tag", "z", "--all").stdout == "Cancelled 2 tasks.\n"
 
 
 def test_each_line_about_a_task_names_its_user_and_none_a_commands_arguments(service):

@@ -14,7 +14,7 @@ from warlockd.client.results import Json, Task
 from warlockd.model import Status
 from warlockd.reports import phrases
 from warlockd.reports.clock import Clock
-from warlockd.reports.holders import SUBMITTED, UNFINISHED
+from warlockd.reports.holders import SUBMITTED, UNFINISHED, is_caller, refusal
 from warlockd.reports.lookup import advising, fetch_schedule, find_task, tag_advice
 from warlockd.schedule.words import count
 
@@ -31,7 +31,7 @@ def cancel(
     """Cancel the named tasks, or all that match the filters of `tasks`.
 
     A run gets SIGTERM, and SIGKILL 5 s later. A schedule goes on: `pause` is what stops one.
-    Where several users hold a tag, it means your own task.
+    Where several users hold a tag, it means your own task, with --tag too, unless you add --all.
 
     \b
     Examples:
@@ -47,11 +47,11 @@ def cancel(
         cancelled, is_whole = _cancel_each(client, list(tasks.values()), quietly=as_json)
     else:
         filters = read_filters(typed_filters, Clock.of(client.status()))
-        cancelled, is_whole = client.cancel_tasks(**filters), True
-        if not cancelled:
-            terminal.warn(f"No unfinished task matches.{tag_advice(client, filters.get('tag'))}")
-        elif not as_json:
-            terminal.print_line(f"Cancelled {count(len(cancelled), 'task')}.")
+        if "tag" in filters and not everything and (own := _own_among_holders(client, filters)):
+            cancelled, is_whole = _cancel_each(client, own, quietly=as_json)
+            terminal.warn("Other users' tasks with this tag go on: add --all to cancel them too.")
+        else:
+            cancelled, is_whole = _cancel_matching(client, filters, quietly=as_json), True
     if as_json:
         terminal.print_json_list(cancelled)
     if not is_whole:
@@ -59,22 +59,46 @@ def cancel(
 
 
 def _find_with_follower(client: Client, name: str) -> list[Task]:
-    """A tag may be on a running task and on the one that overwrote it. That goes first, or it may start."""
+    """A tag may be on a running task and on the one that overwrote it."""
     task = find_task(client, name)
     if name != task.tag or task.kind not in SUBMITTED:
         return [task]
+    unfinished = client.tasks(limit=None, status=UNFINISHED, tag=name)
     both = [
         other
-        for other in client.tasks(limit=None, status=UNFINISHED, tag=name, app=task.app)
+        for other in unfinished
         if (other.user, other.app) == (task.user, task.app) and other.kind in SUBMITTED
     ]
-    return sorted(both, key=lambda other: other.status is Status.RUNNING) or [task]
+    if unfinished and not both:
+        raise refusal(name, [task, *unfinished], "yours is over, so give an id")
+    return both or [task]
+
+
+def _own_among_holders(client: Client, filters: Json) -> list[Task]:
+    """The caller's tasks, if those of several users match. Raises InvalidTask if none is the caller's."""
+    where: Json = {"status": UNFINISHED, **filters}
+    tasks = [task for task in client.tasks(limit=None, **where) if not task.status.is_over]
+    if len({task.user for task in tasks}) < 2:
+        return []
+    if not (own := [task for task in tasks if is_caller(task.user)]):
+        raise refusal(filters["tag"], tasks, "give an id, or add --all")
+    return own
+
+
+def _cancel_matching(client: Client, filters: Json, *, quietly: bool) -> list[str]:
+    cancelled = client.cancel_tasks(**filters)
+    if not cancelled:
+        terminal.warn(f"No unfinished task matches.{tag_advice(client, filters.get('tag'))}")
+    elif not quietly:
+        terminal.print_line(f"Cancelled {count(len(cancelled), 'task')}.")
+    return cancelled
 
 
 def _cancel_each(client: Client, tasks: list[Task], *, quietly: bool) -> tuple[list[str], bool]:
     """Returns the ids of those that were cancelled, and whether that is all of them."""
     cancelled = []
-    for task in tasks:
+    # What is pending goes first, or the end of a run might let it start.
+    for task in sorted(tasks, key=lambda task: task.status is Status.RUNNING):
         label = f"{phrases.short(task.id)} ({task.name})"
         if not client.cancel_task(task.id):
             terminal.warn(

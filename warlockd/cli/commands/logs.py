@@ -17,7 +17,7 @@ from warlockd.errors import Unavailable
 from warlockd.model import Status
 from warlockd.reports import phrases
 from warlockd.reports.clock import Clock
-from warlockd.reports.lookup import fetch_schedule, find_schedule, find_task, tasks_named
+from warlockd.reports.lookup import fetch_schedule, find_task, schedule_meant, tasks_named
 
 if TYPE_CHECKING:
     from warlockd.replies import Schedule
@@ -57,7 +57,7 @@ def logs(target: Target, name: str, follow: bool, limit: int, as_json: bool) -> 
     try:
         if not follow:
             _print_runs(client, _last_runs(client, name, limit), headed=limit > 1, as_json=as_json)
-        elif schedule := find_schedule(client, name):
+        elif schedule := schedule_meant(client, name):
             _follow_schedule(target.connect_for_waiting(), schedule["name"], Clock.of(schedule))
         else:
             # After an overwrite, a run and the task that follows it have one tag.
