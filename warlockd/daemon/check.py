@@ -82,10 +82,10 @@ class Checker:
     def check(self) -> None:
         if not self._config.system or os.geteuid() == ROOT:
             self.problems += find_obstacles(self._config)
-        unsafe = {problem.app: problem for problem in find_unnamed_files(self._config)}
-        self.problems += unsafe.values()
+        unsafe = list(find_unnamed_files(self._config))
+        self.problems += unsafe
         for app in self._config.apps.values():
-            if app.name not in unsafe:
+            if not any(problem.app == app.name for problem in unsafe):
                 self._check_app(app)
         self.problems = list(dict.fromkeys(self.problems))
         self.warnings = list(dict.fromkeys(self.warnings))

@@ -8,6 +8,7 @@ from warlockd.config.resolve import find_obstacles
 from warlockd.config.resolved import Config
 from warlockd.daemon.unnamed_files import find_unnamed_files
 from warlockd.errors import WarlockdError
+from warlockd.host import links
 from warlockd.host.locks import PidLock, is_listening, lock_folder
 
 
@@ -42,6 +43,6 @@ def _require_no_listener(path: str) -> None:
 
 def _lock_pidfile(path: str) -> PidLock:
     try:
-        return PidLock(path, f"the pid file {path}", 0o644)
+        return PidLock(links.resolve(path), f"the pid file {path}", 0o644)
     except OSError as error:
         raise WarlockdError(f"cannot write the pid file {path}: {error.strerror}") from None

@@ -1,4 +1,4 @@
-"""Keeping root from running what others have written, only because a default leads to their folder."""
+"""Keeping root from running or writing a file that it has not named, but a default or a link leads to."""
 
 import os
 from collections.abc import Iterator
@@ -6,18 +6,29 @@ from collections.abc import Iterator
 from warlockd.config.files import existing_part, find_foreign_folder, find_weakness, trusted_writers
 from warlockd.config.resolved import App, Config, Problem
 from warlockd.engine.users import ROOT
-from warlockd.model import Command
+from warlockd.host import links
+from warlockd.model import Command, printable
 from warlockd.protocol import state_folder
 
 
 def find_unnamed_files(config: Config) -> Iterator[Problem]:
-    """The defaults that would have root trust a folder that others can change.
+    """The links that would lead root astray, and the defaults that would have it trust another's folder.
 
     The task store is in the home by default, which `sudo -E` leaves as its user's. An app with no `app.path`
     imports from the working directory.
     """
     if os.geteuid() != ROOT:
         return
+    written = {"log.file": config.log_file, "socket.path": config.socket_path}
+    written |= {
+        "app.runtime_path": f"{config.runtime_path}/tasks.db",
+        "task.catchup.file": config.history_file,
+    }
+    for setting, path in written.items():
+        try:
+            links.resolve(path or "/")
+        except OSError as error:
+            yield Problem(config.file or "(no file)", printable(f"{setting}: {error.strerror}"))
     runtime = existing_part(config.runtime_path)
     is_default = config.runtime_path == state_folder() and os.path.exists(runtime)
     if is_default and (weakness := find_weakness(runtime, trusted_writers(config.file))):

@@ -48,13 +48,16 @@ def metrics(target: Target, output: str | None, as_json: bool) -> None:
 
 
 def _replace_file(path: str, text: str) -> None:
+    from warlockd.host import links
+
     # The collector may read any *.prom file at any moment, so the draft has another suffix.
-    draft = f"{path}.{os.urandom(4).hex()}.draft"
+    suffix, draft = f".{os.urandom(4).hex()}.draft", ""
     try:
+        draft = links.resolve(path + suffix)
         with open(draft, "x", encoding="utf-8") as file:
             os.fchmod(file.fileno(), 0o644)
             file.write(text)
-        os.replace(draft, path)
+        os.replace(draft, draft.removesuffix(suffix))
     except OSError as error:
         with contextlib.suppress(OSError):
             os.unlink(draft)
