@@ -90,7 +90,12 @@ def peer_credentials(connection: socket) -> tuple[int, int, int]:
 
 def nests_deeper(json: bytes, limit: int) -> bool:
     """Whether JSON text nests deeper than `limit`. A parser would overflow its stack to find that out."""
-    if len(json) <= limit or json.count(b"[") + json.count(b"{") <= limit:
+    # `replace` finds a few brackets in a long text ten times as fast as `count` does, but copies the text.
+    if len(json) <= PIECE:
+        brackets = len(json) - len(json.replace(b"[", b"", limit + 1).replace(b"{", b"", limit + 1))
+    else:
+        brackets = json.count(b"[") + json.count(b"{")
+    if brackets <= limit:
         return False
     return any(max(piece) > limit for piece in depths(in_pieces(json)))
 

@@ -29,15 +29,14 @@ MAX_DEPTH = 200
 
 _MAX_DIGITS = 4300
 """Python refuses to read a longer integer from text, unless a program lifts that limit."""
-_HUGE: int = 10**_MAX_DIGITS
+_MAX_BITS = 14_284
+"""An integer of up to this many bits has no more digits than that."""
 _TOO_DEEP = f"it is nested deeper than the limit of {MAX_DEPTH}, or holds itself"
 _CONTAINERS = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
 
 _dumps = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 _dumps_sorted = json.JSONEncoder(ensure_ascii=False, sort_keys=True).encode
-_find_converted_key = re.compile(
-    r'":(?<=[0-9el]":)(?:(?<=[0-9]":)|(?<=true":)|(?<=false":)|(?<=null":))'
-).search
+_CONVERTED_KEY = r'":(?<=[0-9el]":)(?:(?<=[0-9]":)|(?<=true":)|(?<=false":)|(?<=null":))'
 
 
 def encode(value: object, *, is_result: bool = False) -> tuple[str, str | None]:
@@ -65,7 +64,7 @@ def encode_if_plain(value: object) -> str | None:
         text = _dumps(value)
         if not text.isascii():
             text.encode()
-        if "{" in text and _find_converted_key(text):
+        if "{" in text and re.search(_CONVERTED_KEY, text):
             _dumps_sorted(value)  # Keys can collide only if their types are mixed, and then sorting fails.
     except (TypeError, ValueError, RecursionError):
         return None
@@ -97,7 +96,7 @@ class _Splitter:
         if value is None or isinstance(value, str):
             return value, None
         if isinstance(value, int):
-            return (value, None) if -_HUGE < value < _HUGE else (hex(value), "int")
+            return (value, None) if value.bit_length() <= _MAX_BITS else (hex(value), "int")
         if isinstance(value, float):
             text = float.__repr__(value)
             return (json.dumps(value), "float") if text[-1] in "nf" else (value, None)

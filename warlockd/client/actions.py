@@ -4,21 +4,15 @@ import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any
 
 from warlockd.client import modules, names
 from warlockd.errors import InvalidTask
 from warlockd.model import Command, parse_action, split_name
 
 ActionLike = str | Sequence[Any] | Command | Callable[..., Any]
-
-
-class EncodedAction(NamedTuple):
-    """An action as a request carries it."""
-
-    value: object
-    source: bytes
-    """The member `source`, which says where this process has the code. Empty if that is not known."""
+EncodedAction = tuple[object, bytes]
+"""An action as a request carries it, and the member `source`, if it is known where its code is."""
 
 
 def encode_action(action: ActionLike, *, stable: bool = False) -> EncodedAction:
@@ -30,7 +24,7 @@ def encode_action(action: ActionLike, *, stable: bool = False) -> EncodedAction:
         case str():
             return _by_name(action)
         case Command():
-            return EncodedAction({"command": action.command}, b"")
+            return {"command": action.command}, b""
         case [type() as owner, str(method)]:
             return _encode_method(owner, method, stable)
         case list() | tuple():
@@ -40,7 +34,7 @@ def encode_action(action: ActionLike, *, stable: bool = False) -> EncodedAction:
             if names.may_be_added_later(action):
                 return _by_value(_with_instance(action), action, stable)
             if own := names.own_name(action):
-                return EncodedAction(own[0], own[1].source)
+                return own[0], own[1].source
             name = names.defined_name(action)
             return _by_name(name) if name else _by_value(_with_instance(action), action, stable)
     raise InvalidTask(f"{action!r:.100} is not an action: pass a function, its name, or a Command")
@@ -68,10 +62,10 @@ def _by_name(name: str | Sequence[Any]) -> EncodedAction:
     try:
         module, _ = split_name(name if isinstance(name, str) else str(parse_action(name)))
     except ValueError:
-        return EncodedAction(name, b"")
+        return name, b""
     if module == "__main__":
         raise InvalidTask(f"a run cannot import the main script: pass the function itself, and not {name!r}")
-    return EncodedAction(name, modules.locate(module).source)
+    return name, modules.locate(module).source
 
 
 def _encode_method(owner: type, method: str, stable: bool) -> EncodedAction:
@@ -146,7 +140,7 @@ def _by_value(function: Any, original: Any, stable: bool) -> EncodedAction:
         "python": "{}.{}".format(*sys.version_info),
         "name": f"{getattr(named, '__module__', None) or '__main__'}:{name}",
     }
-    return EncodedAction(value, source_of(original, imports))
+    return value, source_of(original, imports)
 
 
 def _cure(function: Any) -> str:

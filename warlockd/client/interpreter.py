@@ -8,20 +8,20 @@ deletes when the program ends.
 import os
 import re
 import sys
-from typing import NamedTuple
 
 _IN_TEMPORARY_FOLDER = r"/\.tmp[0-9A-Za-z]{6}(/|$)"
 
 
-class Interpreter(NamedTuple):
+class Interpreter:
     """What a run in the caller's own context is started with."""
 
-    python: str
-    """Empty if there is none, and then `problem` says why."""
-    path: list[str]
-    prefix: str
-    """The environment that `python` belongs to."""
-    problem: str | None = None
+    def __init__(self, python: str, path: list[str], prefix: str, problem: str | None = None) -> None:
+        self.python = python
+        """Empty if there is none, and then `problem` says why."""
+        self.path = path
+        self.prefix = prefix
+        """The environment that `python` belongs to."""
+        self.problem = problem
 
 
 def is_frozen() -> bool:

@@ -48,7 +48,7 @@ class BaseClient:
 
     @property
     def _place(self) -> Place:
-        return Place(self._app, self._env, self._inherit_env)
+        return self._app, self._env, self._inherit_env
 
     def _draft(
         self,

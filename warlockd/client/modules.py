@@ -9,7 +9,6 @@ import json
 import os
 import sys
 from importlib.machinery import BuiltinImporter, FrozenImporter, ModuleSpec, PathFinder
-from typing import NamedTuple
 
 from warlockd.client import clock
 from warlockd.client.interpreter import is_frozen
@@ -21,15 +20,21 @@ _PROJECT_MARKS = ("pyproject.toml", "setup.py", ".git")
 _STANDARD_LIBRARY = os.path.dirname(getattr(os, "__file__", "/frozen/os.py")) + "/"
 
 
-class Location(NamedTuple):
+class Location:
     """Where an import leads. If it stops short of the whole name, this is the last package on its way."""
 
-    is_complete: bool
-    file: str | None
-    identity: tuple[int, int] | None
-    source: bytes
-    """The member `source` of a request, or nothing."""
-    found_at: float
+    def __init__(self, is_complete: bool, file: str | None, folder: str) -> None:
+        self.is_complete = is_complete
+        self.file = file
+        self.identity = _identify(file) if file else None
+        self.source = _encode_source(file, folder) if file else b""
+        """The member `source` of a request, or nothing."""
+        self._found_at = clock.now()
+
+    def still_holds(self) -> bool:
+        if not self.is_complete and clock.now() > self._found_at + _MISS_SECONDS:
+            return False
+        return self.file is None or _identify(self.file) == self.identity
 
 
 _kept: tuple[object, dict[str, Location]] = None, {}
@@ -43,7 +48,7 @@ def locate(name: str) -> Location:
     if searched != search or len(locations) > _MAX_KEPT:
         _kept = search, (locations := {})
     known = locations.get(name)
-    if known is None or not _still_holds(known):
+    if known is None or not known.still_holds():
         known = locations[name] = _search(name)
     return known
 
@@ -96,12 +101,6 @@ def source_of_file(file: str) -> bytes:
     return source
 
 
-def _still_holds(known: Location) -> bool:
-    if not known.is_complete and clock.now() > known.found_at + _MISS_SECONDS:
-        return False
-    return known.file is None or _identify(known.file) == known.identity
-
-
 def _search(name: str) -> Location:
     parts = name.split(".")
     spec, file, folder = _find_top(parts[0]), None, ""
@@ -115,9 +114,7 @@ def _search(name: str) -> Location:
         if depth < len(parts):
             # Asked by the bare name, the finder does not need the parent to have been imported.
             spec = PathFinder.find_spec(parts[depth], _folders_of(".".join(parts[:depth]), spec))
-    if file is None:
-        return Location(spec is not None, None, None, b"", clock.now())
-    return Location(spec is not None, file, _identify(file), _encode_source(file, folder), clock.now())
+    return Location(spec is not None, file, folder)
 
 
 def _find_top(name: str) -> ModuleSpec | None:

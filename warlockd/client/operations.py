@@ -235,6 +235,8 @@ class Feed(Generic[T]):
     async def open(self, transport: Transport) -> None:
         if self._connection is None and not self._is_closed:
             self._call = Call(self._op, self._fields, dict)
+            if testing.is_diverted(transport._socket):
+                testing.answer(self._call.line())  # The recorder has no streams, and raises Unavailable.
             self._connection, self._first = await self._call.ask(transport, is_private=True)
             if self._is_closed or "item" not in self._first:
                 self._end(self._first)

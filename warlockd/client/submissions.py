@@ -1,11 +1,11 @@
 """Builds a `submit` request: checks its arguments, and encodes them as they are at that moment."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 from warlockd import values
-from warlockd.client import modules
 from warlockd.client.actions import ActionLike, encode_action
 from warlockd.client.context import own_context
 from warlockd.client.fields import Duration, to_seconds
@@ -16,37 +16,29 @@ from warlockd.client.variables import variable
 from warlockd.errors import InvalidTask
 from warlockd.protocol import new_ids
 
+Place = tuple[str | None, dict[str, str] | None, bool]
+"""What a client was told about where its tasks run: `app`, `env` and `inherit_env`."""
+
 _read_ids = itemgetter("ids")
 
 
-class Draft(NamedTuple):
+class Draft:
     """A submission that is ready to be sent, now or later. Sending it twice makes one task."""
 
-    ids: list[str]
-    request: bytes
-    problem: str | None
-    """Why no function can run in the caller's own context. Only the daemon knows if the task needs that."""
-
-    @property
-    def id(self) -> str:
-        return self.ids[0]
+    def __init__(self, ids: list[str], request: bytes, problem: str | None) -> None:
+        self.id = ids[0] if ids else ""
+        self._request = request
+        self._problem = problem
+        """Why no function can run in the caller's context. Only the daemon knows if the task needs that."""
 
     async def submit(self, transport: Transport) -> list[str]:
-        call: Call[list[str]] = Call("submit", self.request, _read_ids, task_id=self.id if self.ids else None)
+        call: Call[list[str]] = Call("submit", self._request, _read_ids, task_id=self.id)
         try:
             return await call.run(transport)
         except InvalidTask as error:
-            if self.problem and "needs an interpreter" in str(error):
-                raise InvalidTask(f"{self.problem}. A configured app can run the task: pass app=") from None
+            if self._problem and "needs an interpreter" in str(error):
+                raise InvalidTask(f"{self._problem}. A configured app can run the task: pass app=") from None
             raise
-
-
-class Place(NamedTuple):
-    """What a client was told about where its tasks run."""
-
-    app: str | None
-    env: dict[str, str] | None
-    inherit_env: bool
 
 
 def options(
@@ -121,33 +113,27 @@ def draft_batch(place: Place, fields: Json, action: ActionLike, list_of_params: 
 def _draft(
     place: Place, fields: Json, action: ActionLike, ids: list[str], members: str, source: bytes | None
 ) -> Draft:
-    if not callable(action) and hasattr(action, "module_path"):
-        action = _name_django_task(action)
-        fields.setdefault("preload", ["warlockd.contrib.django.site"])
-    encoded = encode_action(action, stable="every" in fields)
-    fields["action"], fields["ids"] = encoded.value, ids
+    app, env, inherit_env = place
+    if has_django := "django.apps" in sys.modules:
+        from warlockd.client import sites
+
+        action = sites.name_if_task(action)
+    value, own_source = encode_action(action, stable="every" in fields)
+    fields["action"], fields["ids"] = value, ids
     if "kwargs" in fields:
         members += _encode_values("kwargs", fields.pop("kwargs"))
-    if place.env:
-        fields["env"] = place.env
-    if app := place.app or variable("WARLOCKD_APP"):
+    if env:
+        fields["env"] = env
+    if app := app or variable("WARLOCKD_APP"):
         fields["app"] = app
         return Draft(ids, encode_request("submit", fields, members), None)
-    context, problem = own_context(inherit_env=place.inherit_env)
+    is_function = not (isinstance(value, dict) and "command" in value)
+    site = sites.own_site() if has_django and is_function and "preload" not in fields else None
+    context, problem = own_context(inherit_env=inherit_env, extra=site)
     request = b"".join(
-        [encode_request("submit", fields, members), context, encoded.source if source is None else source]
+        [encode_request("submit", fields, members), context, own_source if source is None else source]
     )
     return Draft(ids, check_size(request), problem)
-
-
-def _name_django_task(task: Any) -> str:
-    """Django's `@task` puts an object in the function's place, and the runner knows how to call that."""
-    module, name = task.func.__module__, task.func.__qualname__
-    if not modules.is_importable(module):
-        raise InvalidTask(
-            f"{name} is in {module}, which a run cannot import: move it to a module on sys.path"
-        )
-    return f"{module}:{name}"
 
 
 def _check_params(params: Sequence[Any] | None) -> Sequence[Any]:

@@ -37,6 +37,13 @@ def pytest_collection_finish() -> None:
         may_test_a_site = is_under_test()
 
 
+def pytest_unconfigure() -> None:
+    global may_test_a_site
+    may_test_a_site = True
+    if testing := sys.modules.get("warlockd.client.testing"):
+        testing.unmark()
+
+
 @pytest.fixture
 def warlockd_config() -> dict[str, Any]:
     """The settings of `warlockd_client`'s daemon, shaped like a JSON config file. Override it."""

@@ -5,6 +5,8 @@
 
 import sys
 
+from .environment import CannotStart
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
@@ -13,28 +15,35 @@ _TASK_MODULES = ("django.tasks.base", "django_tasks.base")
 _NOT_SET_UP = ("AppRegistryNotReady", "ImproperlyConfigured")
 
 
-def import_module(name: str) -> None:
-    """Imports an action's module. If that needs Django to be set up, and it can be, sets it up first."""
+def load(loader: "Any", action: object) -> "Any":
+    """Imports or unpickles an action. If that needs Django to be set up, and it can be, sets it up first."""
     try:
-        __import__(name)
+        return loader(action)
     except Exception as error:
         kind = type(error)
         needs_site = kind.__module__ == "django.core.exceptions" and kind.__name__ in _NOT_SET_UP
         if not needs_site or _is_set_up() or not _integration("startup").has_settings():
             raise
-    else:
-        return
-    _integration("startup").set_up()
-    __import__(name)
+    _set_up()
+    return loader(action)
+
+
+def import_module(name: str) -> None:
+    load(__import__, name)
 
 
 def as_callable(target: "Any") -> "Any":
     """Returns a function that runs a Django task. Anything else is returned as it is."""
     for name in _TASK_MODULES:
         if isinstance(target, getattr(sys.modules.get(name), "Task", ())):
-            _integration("startup").set_up()
+            if not _is_set_up():
+                _set_up()
             return _integration("worker").as_action(target)
     return target
+
+
+def _set_up() -> None:
+    _integration("startup").set_up()
 
 
 def disconnect() -> None:
@@ -101,4 +110,11 @@ def _is_set_up() -> bool:
 
 
 def _integration(name: str) -> "Any":
-    return __import__(f"warlockd.contrib.django.{name}", fromlist=["_"])
+    try:
+        return __import__(module := f"warlockd.contrib.django.{name}", fromlist=["_"])
+    except ModuleNotFoundError as error:
+        if error.name not in (module, "django.tasks"):
+            raise
+        raise CannotStart(
+            "the app's own warlockd is too old to set Django up for this action: upgrade it"
+        ) from None

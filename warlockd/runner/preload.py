@@ -6,6 +6,7 @@ learnt by then travels in its setup.
 """
 
 import builtins
+import gc
 import io
 import os
 import sys
@@ -31,7 +32,7 @@ def prepare(setup: "Setup", began: int) -> bool:
     with _Reads() as reads:
         refusal = _import_all(setup["preload"], known_fds, stamps, began)
         if not refusal and "without_extras" not in notes and django_site.import_extras():
-            django_site.disconnect()
+            _disconnect()
             extras_refusal = sharing.find(known_fds)
     stamps.update(staleness.stamp_sources(_source_files(known_modules), began))
     stamps.update(reads.unchanged() | stamps)
@@ -56,7 +57,7 @@ def _import_all(
     for module in modules:
         try:
             __import__(module)
-            django_site.disconnect()
+            _disconnect()
         except BaseException as error:
             import traceback
 
@@ -69,6 +70,15 @@ def _import_all(
         if shared := sharing.find(known_fds):
             return f"{module} {shared}"
     return None
+
+
+def _disconnect() -> None:
+    """Closes the connections that are known to be opened again on demand: Django's, and a `Client`'s."""
+    django_site.disconnect()
+    if pool := getattr(sys.modules.get("warlockd.client.blocking"), "_Pool", None):
+        for each in gc.get_objects():
+            if type(each) is pool:
+                each.close()
 
 
 def _source_files(known_modules: set[str]) -> list[str]:

@@ -1,5 +1,6 @@
 """What a caller's own context takes along, at each submission."""
 
+import ctypes
 import os
 import pickle
 import sys
@@ -12,6 +13,7 @@ from warlockd import Client, Command, InvalidTask
 from warlockd.client import context
 
 SHOW = Command('echo "$COLOUR|$SHLVL|$(umask)"')
+NO_PROC = "posix.open = lambda *_: os.open('/nowhere', os.O_RDONLY)"
 
 
 def shown(client):
@@ -35,9 +37,25 @@ def test_each_submission_takes_the_environment_and_umask_of_its_moment(client, m
     assert shown(client) == "mocked||0002"
 
 
-def test_the_umask_is_found_without_proc(umask):
-    umask(0o057)
-    assert context._probe_umask() == 0o057
+@pytest.mark.parametrize(
+    "setting", ["", "threading.Thread(target=signal.pause, daemon=True).start()", NO_PROC]
+)
+def test_restrictions_that_a_process_takes_on_between_submissions(shared, tmp_path, setting):
+    script = f"""
+        import ctypes, os, posix, signal, sys, threading, warlockd
+        client = warlockd.Client(sys.argv[1])
+        {setting}
+        show = warlockd.Command("grep -E '^(Umask|NoNewPrivs)' /proc/self/status | cut -f2")
+        for mask, is_barred in (0o027, 0), (0o027, 0), (0o002, 0), (0o002, 1):
+            os.umask(mask)
+            ctypes.CDLL(None).prctl(38, is_barred, 0, 0, 0)
+            said = client.wait(client.exec(show), 30).output.split()
+            assert os.umask(mask) == mask
+            print(*said)
+    """
+    usual = ctypes.CDLL(None).prctl(39, 0, 0, 0, 0)
+    said = output_of_script(shared, write(tmp_path / "script.py", script)).splitlines()
+    assert said == [f"0027 {usual}", f"0027 {usual}", f"0002 {usual}", "0002 1"]
 
 
 def test_bytes_that_are_not_utf_8_arrive(shared, monkeypatch):

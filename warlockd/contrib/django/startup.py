@@ -1,8 +1,7 @@
 """Sets the site up in a run as it was in the process that enqueued the task.
 
-`describe_site` puts what that takes into environment variables, and `set_up` reads them. A site's entry
-point, such as `manage.py` or `wsgi.py`, may set variables, extend the import path or install a database
-driver. So `set_up` runs it too, but only up to its call of `django.setup`: what follows serves the caller.
+`describe_site` puts what that takes into environment variables, and `set_up` reads them. They also name the
+site's entry point, such as `manage.py`, whose preparations `entry_points` repeats.
 """
 
 import os
@@ -12,6 +11,7 @@ from typing import Any
 
 import django
 
+from warlockd.client.modules import is_importable
 from warlockd.client.testing import is_under_test
 
 _MODULE = "DJANGO_SETTINGS_MODULE"
@@ -19,13 +19,11 @@ _CONFIGURATION = "DJANGO_CONFIGURATION"
 """The variable by which django-configurations chooses a class in the settings module."""
 _VALUES = "WARLOCKD_DJANGO_SETTINGS"
 _ENTRY_POINT = "WARLOCKD_DJANGO_ENTRY_POINT"
+_WANTED = "WARLOCKD_DJANGO_SITE"
+"""Has a fork server preload the site. It is inherited, so it reaches no app and changes no interval."""
 _MANAGE = "manage"
 _MAX_VALUES = 100_000
 """Linux allows a variable 128 KiB."""
-
-
-class _HandedOver(BaseException):
-    """The entry point has called `django.setup`."""
 
 
 def describe_site() -> dict[str, str]:
@@ -43,6 +41,19 @@ def describe_site() -> dict[str, str]:
     if entry_point := _own_entry_point(base):
         variables[_ENTRY_POINT] = entry_point
     return variables
+
+
+def describe_for_functions() -> dict[str, str]:
+    """The same for a plain function, which may not need the site, and so must not fail on its account."""
+    from django.apps import apps
+
+    try:
+        variables = describe_site()
+    except ValueError:
+        return {}
+    # The module that has called `settings.configure` may be the function's own, and must then come first.
+    modules = [variables.get(_MODULE, ""), *(app.name for app in apps.get_app_configs())]
+    return variables | {_WANTED: "1"} if all(map(is_importable, modules)) else variables
 
 
 def has_settings() -> bool:
@@ -75,9 +86,15 @@ def _configure() -> None:
         from django.conf import settings
 
         settings.configure(**pickle.loads(base64.b64decode(encoded)))
+        # A task's module may import the one that made this call in the caller, and Django allows only one.
+        type(settings).configure = lambda *args, **kwargs: None
         return
     if entry_point := _entry_point():
-        _run_entry_point(*entry_point)
+        from warlockd.contrib.django.entry_points import prepare_as
+
+        given = dict(os.environ)
+        prepare_as(*entry_point)
+        os.environ.update(given)  # The caller's options, such as --settings, came after its entry point.
     if os.environ.get(_CONFIGURATION) and find_spec("configurations"):
         __import__("configurations.importer").importer.install()
 
@@ -125,35 +142,8 @@ def _entry_point() -> tuple[str, str, bytes] | None:
         return None
     with open(str(spec.origin), "rb") as file:
         source = file.read()
-    # Green threads serve the caller's server, and would rule out a preload. Its variables are inherited.
-    if (b"gevent" in source or b"eventlet" in source) and _is_callers_context():
-        return None
-    return (spec.name, file.name, source) if b"django" in source.lower() else None
-
-
-def _is_callers_context() -> bool:
-    return _MODULE in os.environ and "WARLOCKD_APP" not in os.environ
-
-
-def _run_entry_point(name: str, file: str, source: bytes) -> None:
-    real_setup, argv = django.setup, sys.argv[:]
-
-    def hand_over(*args: Any, **kwargs: Any) -> None:
-        if django.setup is hand_over:
-            raise _HandedOver
-        real_setup(*args, **kwargs)  # A module has imported this function by name.
-
-    django.setup = hand_over
-    sys.argv[:] = [file, "help", *(["--settings", os.environ[_MODULE]] if os.environ.get(_MODULE) else [])]
-    names = {"__name__": "__main__" if name == _MANAGE else name, "__package__": name.rpartition(".")[0]}
-    try:
-        exec(compile(source, file, "exec"), {**names, "__file__": file})
-    except _HandedOver:
-        return
-    except (Exception, SystemExit) as error:
-        if not os.environ.get(_MODULE):
-            raise
-        # It may need its server, as `import uwsgi` does. The settings are known, and may be enough.
-        print(f"warlockd: setting the site up without the rest of {file}: {error!r}", file=sys.stderr)
-    finally:
-        django.setup, sys.argv[:] = real_setup, argv
+    return (
+        ("__main__" if name == _MANAGE else spec.name, file.name, source)
+        if b"django" in source.lower()
+        else None
+    )
