@@ -73,13 +73,14 @@ def test_no_copy_stays_where_rows_have_moved_between_pages(tmp_path, monkeypatch
     assert_sound(tmp_path / "tasks.db")
 
 
-def test_an_intervals_old_runs_are_erased_too(tmp_path):
+def test_an_intervals_old_runs_are_erased_once_an_hour(tmp_path):
     store = Store(tmp_path / "tasks.db")
     [task_id] = store.add()
-    for execution in range(1, KEPT_EXECUTIONS + 2):
+    for execution, now in enumerate(range(3600 - KEPT_EXECUTIONS - 10, 3601), 1):
         assert not store.owes_erasure
         store.commit(Update(task := store.get(task_id), replace(task, execution=execution)))
-        store.finish(task_id, output="secret" * 1000 if execution == 1 else "")
+        store.finish(task_id, now, output="secret" * 1000 if execution == 1 else "")
+    assert store.owes_erasure
     store.erase()
     assert b"secret" not in all_bytes(tmp_path)
     store.close()

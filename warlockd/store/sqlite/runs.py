@@ -20,13 +20,17 @@ DAMAGED = "is damaged in the task store"
 
 _SMALL = 300
 """A part of up to this many bytes is in the run's record. So is the end of a longer error."""
+_SECONDS_BETWEEN_ERASURES = 3600
 _NO_PARTS: dict[str, bytes] = {}
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(tuple[list[str], Run]).decode
 
 
 def save(connection: sqlite3.Connection, seq: int, task: Task, run: Run) -> bool:
-    """Stores a run that starts or ends. `seq` is the row of its task. Returns whether old runs went."""
+    """Stores a run that starts or ends. `seq` is the row of its task.
+
+    Returns whether it is time to erase the old runs that have gone.
+    """
     label, size, parts = f"{task.id} {run.number}", 0, _NO_PARTS
     if run.finished is not None:
         size = len(run.output) + len(run.result or b"") + len(run.result_types or b"")
@@ -48,7 +52,11 @@ def save(connection: sqlite3.Connection, seq: int, task: Task, run: Run) -> bool
     if run.execution <= KEPT_EXECUTIONS:
         return False
     query = "DELETE FROM runs WHERE task = ? AND execution <= ?"
-    return connection.execute(query, (seq, run.execution - KEPT_EXECUTIONS)).rowcount > 0
+    connection.execute(query, (seq, run.execution - KEPT_EXECUTIONS))
+    # Erasing reads the whole store, and must not go on for ever because an interval drops a run each second.
+    query = "SELECT 1 FROM runs WHERE task = ? AND number = ? AND finished BETWEEN ? AND ?"
+    hour = run.finished - run.finished % _SECONDS_BETWEEN_ERASURES
+    return not connection.execute(query, (seq, run.number - 1, hour, run.finished)).fetchone()
 
 
 def _split(run: Run) -> tuple[Run, dict[str, bytes], int]:
