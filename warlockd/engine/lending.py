@@ -84,7 +84,7 @@ class Lending:
         if run.queue and run.id not in self.places:
             self._join(self.places, Share(_place_of(run)), run.id, _place_of(run))
         was_working = run.id not in self._waits.by_run
-        self._waits.add(wait := Wait(run.id, task, is_timed=is_timed))
+        wait = self._waits.add(run.id, task, is_timed=is_timed)
         if was_working:
             self._recount(run.id)
         self._dispatcher.check_waits()
@@ -98,7 +98,7 @@ class Lending:
 
     def leave(self, task_id: str) -> None:
         """A run is over. It is charged as any other again, so that it can give up its slot as any other."""
-        self._waits.discard_all_of(task_id)
+        self._waits.by_run.pop(task_id, None)
         for shares in (self.seats, self.places):
             if share := shares.pop(task_id, None):
                 self._charge(share.members.pop(task_id), 1)
@@ -107,7 +107,7 @@ class Lending:
     def reload(self) -> None:
         """For when tasks may have changed behind the engine's back."""
         for waits in list(self._waits.by_task.values()):
-            task = next(iter(waits)).task
+            task = next(iter(waits.values())).task
             self._waits.notice(self._store.get(task.id) or replace(task, status=Status.CANCELLED))
 
     def choose(self, now: float) -> list[Task]:
@@ -116,6 +116,8 @@ class Lending:
         for share in dict.fromkeys([*self.seats.values(), *self.places.values()]):
             for task in () if share.working else self._awaited_by(share):
                 offers.setdefault(task.id, (task, []))[1].append(share)
+                if share.claim.lane and not self._slots.closed_gates(task):
+                    break  # This one will start, so the thousands that may be awaited after it can wait.
         chosen = []
         for task, shares in offers.values():
             idle = [share for share in shares if not share.working]
@@ -184,7 +186,7 @@ class Lending:
         found, todo = {run.id}, [run]
         while todo:
             task = todo.pop()
-            waits = self._waits.by_task.get(task.id, ())
+            waits = self._waits.for_task(task.id)
             waiters = [self._running[wait.run_id].task for wait in waits if not wait.is_timed]
             for other in (*waiters, *self._followers_of(task)):
                 if other.id not in found:

@@ -9,15 +9,21 @@ _Likeness = tuple[object, ...]
 
 
 class Wait:
-    """One open request of a run, for the end of a task."""
+    """A run's open requests for the end of one task: either those with a timeout, or those without."""
 
-    __slots__ = ("is_timed", "run_id", "task")
+    __slots__ = ("groups", "is_timed", "requests", "run_id", "task")
 
-    def __init__(self, run_id: str, task: Task, *, is_timed: bool) -> None:
+    def __init__(self, run_id: str, groups: "_Groups", task: Task, *, is_timed: bool) -> None:
         self.run_id = run_id
+        self.groups = groups
+        """All waits of its run. The task's next run has the same id, but other groups."""
         self.task = task
         """As it stands now."""
         self.is_timed = is_timed
+        self.requests = 0
+
+
+_Groups = dict[_Likeness, dict[Wait, None]]
 
 
 class Waits:
@@ -28,39 +34,59 @@ class Waits:
     """
 
     def __init__(self) -> None:
-        self.by_run: dict[str, dict[_Likeness, dict[Wait, None]]] = {}
-        self.by_task: dict[str, dict[Wait, None]] = {}
+        self.by_run: dict[str, _Groups] = {}
+        """A run that is over is deleted here at once. Its waits leave `by_task` as their requests close."""
+        self.by_task: dict[str, dict[tuple[str, bool], Wait]] = {}
 
-    def add(self, wait: Wait) -> None:
-        self.by_task.setdefault(wait.task.id, {})[wait] = None
-        self.by_run.setdefault(wait.run_id, {}).setdefault(_likeness(wait.task), {})[wait] = None
+    def add(self, run_id: str, task: Task, *, is_timed: bool) -> Wait:
+        """Counts one request, which must be given to `discard` once."""
+        groups, waits = self.by_run.setdefault(run_id, {}), self.by_task.setdefault(task.id, {})
+        if not (wait := waits.get((run_id, is_timed))) or wait.groups is not groups:
+            wait = waits[run_id, is_timed] = Wait(run_id, groups, task, is_timed=is_timed)
+            _enter_group(wait)
+        wait.requests += 1
+        return wait
 
     def discard(self, wait: Wait) -> None:
-        if wait not in self.by_task.get(wait.task.id, ()):
+        wait.requests -= 1
+        if wait.requests:
             return
-        groups, likeness = self.by_run[wait.run_id], _likeness(wait.task)
-        del self.by_task[wait.task.id][wait], groups[likeness][wait]
-        if not self.by_task[wait.task.id]:
-            del self.by_task[wait.task.id]
-        if not groups[likeness]:
-            del groups[likeness]
-        if not groups:
+        _leave_group(wait)
+        if not wait.groups and self._is_live(wait):
             del self.by_run[wait.run_id]
+        waits, key = self.by_task.get(wait.task.id, {}), (wait.run_id, wait.is_timed)
+        if waits.get(key) is wait:
+            del waits[key]
+            if not waits:
+                del self.by_task[wait.task.id]
 
-    def discard_all_of(self, run_id: str) -> None:
-        for wait in [wait for group in self.by_run.get(run_id, {}).values() for wait in group]:
-            self.discard(wait)
+    def for_task(self, task_id: str) -> list[Wait]:
+        return list(filter(self._is_live, self.by_task.get(task_id, {}).values()))
 
     def notice(self, task: Task) -> None:
         """A task has changed."""
-        for wait in list(self.by_task.get(task.id, ())):
-            self.discard(wait)
+        for wait in self.for_task(task.id):
+            _leave_group(wait)
             wait.task = task
-            self.add(wait)
+            _enter_group(wait)
 
     def groups_of(self, run_id: str) -> Iterator[Iterable[Task]]:
         for group in self.by_run.get(run_id, {}).values():
             yield (wait.task for wait in group)
+
+    def _is_live(self, wait: Wait) -> bool:
+        return self.by_run.get(wait.run_id) is wait.groups
+
+
+def _enter_group(wait: Wait) -> None:
+    wait.groups.setdefault(_likeness(wait.task), {})[wait] = None
+
+
+def _leave_group(wait: Wait) -> None:
+    likeness = _likeness(wait.task)
+    del wait.groups[likeness][wait]
+    if not wait.groups[likeness]:
+        del wait.groups[likeness]
 
 
 def is_due(task: Task) -> bool:
