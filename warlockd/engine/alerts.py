@@ -6,7 +6,7 @@ from collections.abc import Callable
 from warlockd.config.resolved import Config
 from warlockd.engine import gates
 from warlockd.engine.pools import STARVED_SECONDS, Pools
-from warlockd.engine.projects import awaited_project
+from warlockd.engine.projects import Origin, awaited_project
 from warlockd.engine.users import Users
 from warlockd.host.log import Log, fields_for
 from warlockd.model import Level, format_duration
@@ -31,8 +31,8 @@ class Alerts:
         self._users = users
         self._log = log
         self._quiet_until = dict.fromkeys(Pool, -math.inf)
-        self._told: set[str] = set()
-        """The closed gates of projects that the log has spoken of."""
+        self._told: set[Origin] = set()
+        """The other projects that the log has spoken of."""
 
     def next_for(self, pool: Pool) -> float:
         """When a full pool is due a warning, if tasks are still waiting for it then."""
@@ -55,9 +55,9 @@ class Alerts:
         """Tasks are parked at this project's gate."""
         origin = gates.origin_at(gate)
         if not (project := awaited_project(origin, self._config())):
-            self._told.discard(gate)
-        elif gate not in self._told:
-            self._told.add(gate)
+            self._told.discard(origin)
+        elif origin not in self._told:
+            self._told.add(origin)
             self._log.log(
                 Level.WARN,
                 f"Tasks of the app {origin.app} wait, because they were stored for the project {project} "

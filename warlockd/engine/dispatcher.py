@@ -65,6 +65,13 @@ class Dispatcher:
         self._turns_behind = 0
         """How many calls of `promote` in a row have left tasks that were due."""
 
+    @property
+    def next_loan_time(self) -> float:
+        """Like `next_time`, for a daemon that starts only the tasks that runs are waiting for."""
+        if not self.waits.by_run:
+            return math.inf
+        return -math.inf if self.may_lend else min(self._wake.values(), default=math.inf)
+
     def review(self) -> None:
         """Works out `next_time` exactly."""
         lanes = [*self._ready, *self._wake]

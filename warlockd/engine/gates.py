@@ -5,6 +5,7 @@ tag:OWNER:APP:TAG    a tag, so that a task follows the run that it overwrote
 schedule:KEY         a schedule, so that an execution waits for the last one, through all of its retries
 share:KEY            a schedule whose runs overlap, up to half of `process.schedule_limit`
 project:ORIGIN       a project: all may pass under its own config, and none under another's
+project:died:ORIGIN  a project's tasks that the last daemon died with, until its config can say what follows
 """
 
 from functools import lru_cache
@@ -19,6 +20,7 @@ TAG = "tag:"
 SCHEDULE = "schedule:"
 SHARE = "share:"
 PROJECT = "project:"
+DIED = "project:died:"
 
 HANDLER_QUEUE = "@error_handler:"
 """Followed by an app's name. No queue of a user's can start with an @."""
@@ -43,10 +45,14 @@ def of_project(task: Task) -> str:
     return _project_gate(task.app, task.project, task.main_project)
 
 
+def after_death(task: Task) -> str:
+    return DIED + of_project(task).removeprefix(PROJECT)
+
+
 @lru_cache
 def origin_at(gate: str) -> Origin:
-    """The inverse of `of_project`."""
-    return msgspec.json.decode(gate.removeprefix(PROJECT), type=Origin)
+    """The inverse of `of_project` and `after_death`."""
+    return msgspec.json.decode(gate.removeprefix(DIED).removeprefix(PROJECT), type=Origin)
 
 
 @lru_cache

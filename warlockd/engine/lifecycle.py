@@ -73,6 +73,11 @@ def ended(task: Task, payload: Payload, run: Run, policy: RetryPolicy, now: floa
     )
 
 
+def set_aside(task: Task, gate: str, now: float) -> Task:
+    """Its run is over, and it waits at that gate until `ended` can be given its retry policy."""
+    return replace(task, status=Status.PENDING, start_at=now, waiting_for=gate, changed=now)
+
+
 def overwritten(task: Task, now: float) -> Task:
     """Another task takes its tag. A run that is under way goes on, and is its last."""
     return replace(task, replaced=True) if task.status is Status.RUNNING else cancelled(task, now)
@@ -125,7 +130,8 @@ def _retry_delay(
         delay = policy.delay * math.pow(policy.backoff, task.attempts - 1)
     except OverflowError:
         delay = policy.max_delay if policy.delay else 0
-    return min(delay * (1 + MAX_JITTER * chance), policy.max_delay)
+    # The jitter comes last, or all retries that have reached the cap would fall due together.
+    return min(delay, policy.max_delay) * (1 + MAX_JITTER * chance)
 
 
 def _is_retried(task: Task, payload: Payload, status: Status) -> bool:

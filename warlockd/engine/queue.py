@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from warlockd.config.resolved import Config
-from warlockd.engine import handlers, lifecycle
+from warlockd.engine import gates, handlers, lifecycle, orphans
 from warlockd.engine.admission import Slots
 from warlockd.engine.alerts import Alerts
 from warlockd.engine.dispatcher import Dispatcher
@@ -23,14 +23,12 @@ from warlockd.model import Level, Status
 from warlockd.store import clocks
 from warlockd.store.changes import ClockStep, Conflict, Insert, Update, weight_of
 from warlockd.store.interface import TaskStore
-from warlockd.store.records import Kind, Payload, Run, Selection, Task
+from warlockd.store.records import Kind, Payload, Run, Task
 
 _ROUNDS_PER_TURN = 8
 _PAYLOAD_BYTES_PER_TURN = 4 * 2**20
 _SMALLEST_STEP_WHILE_STOPPED = 1.0
 _DAMAGED = Payload({})
-_RUNNING = Selection(status=(Status.RUNNING,))
-_PAGE = 1000
 
 
 class Running(Struct, gc=False):
@@ -38,6 +36,8 @@ class Running(Struct, gc=False):
 
     task: Task
     payload: Payload
+    own_config: Config | None = None
+    """The last config of its project, if a reload has brought another project's since it started."""
 
 
 class Observer:
@@ -67,8 +67,12 @@ class Queue:
         self.lending = Lending(store, self.slots, self.dispatcher, self.running, clock.wall)
         self.troubles = Troubles(store, self.dispatcher, self.slots.pools, config, clock)
         self.is_stopping = False
+        """Then only those tasks start that a run is waiting for, since it could not finish without them."""
+        self.is_interrupting = False
+        """Then not even those start."""
         self._store = store
         self._config = config
+        self._last_config = config()
         self._users = users
         self._now = clock.wall
         self._log = log
@@ -84,7 +88,7 @@ class Queue:
         if self._generation != self._store.generation:
             return -math.inf
         if self.is_stopping:
-            return math.inf
+            return math.inf if self.is_interrupting or self._store.error else self.dispatcher.next_loan_time
         return self.dispatcher.next_time if self._store_error == self._store.error else -math.inf
 
     def recover(self) -> list[Task]:
@@ -99,8 +103,15 @@ class Queue:
         return self._load()
 
     def follow_config(self) -> None:
+        former, self._last_config = self._last_config, self._config()
+        for running in self.running.values():
+            running.own_config = (
+                (running.own_config or former) if self.slots.is_foreign(running.task) else None
+            )
         self.slots.pools.follow_config(self._config(), self._now())
         self.dispatcher.check_gates()
+        if orphans.open_gates(self.dispatcher.projects, self._config()):
+            self._generation = None  # Loading concludes those tasks, before anything could start them.
 
     def follow_step(self, seconds: float) -> None:
         self.slots.pools.follow_step(seconds)
@@ -129,7 +140,7 @@ class Queue:
         """Starts as many tasks as there are slots for, up to what one turn should do."""
         if self._generation != self._store.generation:
             self._load()
-        if self.is_stopping:
+        if self.is_interrupting:
             return
         dispatcher, self._bytes_read = self.dispatcher, 0
         dispatcher.promote(now)
@@ -139,7 +150,9 @@ class Queue:
             if dispatcher.may_lend and not self._store.error:
                 dispatcher.may_lend = False
                 self._start(self.lending.choose(now), now)
-            if self._bytes_read >= _PAYLOAD_BYTES_PER_TURN or (chosen := dispatcher.choose(now)) is None:
+            if self.is_stopping or self._bytes_read >= _PAYLOAD_BYTES_PER_TURN:
+                break
+            if (chosen := dispatcher.choose(now)) is None:
                 break
             self._start(chosen, now)
         self._store_error = self._store.error
@@ -149,7 +162,7 @@ class Queue:
         """A task's process has gone. `run` is its `lifecycle.current_run`, with the outcome filled in."""
         running, now = self.running.pop(task_id), self._now()
         self._vacate(running.task, now)
-        self._end(running.task, running.payload, run, now)
+        self._end(running.task, running.payload, run, running.own_config or self._config(), now)
 
     def cancel(self, tasks: Sequence[Task]) -> None:
         """If the disk refuses, it raises Unavailable. Runs and schedules' tasks are cancelled even so."""
@@ -190,8 +203,8 @@ class Queue:
             if task.status is Status.CANCELLED:
                 for observer in self.observers:
                     observer.ended(Ending(task), None)
-            elif task.id in self.running:
-                self.running[task.id] = Running(task, change.payload or self.running[task.id].payload)
+            elif running := self.running.get(task.id):
+                self.running[task.id] = replace(running, task=task, payload=change.payload or running.payload)
                 for observer in self.observers if task.cancelling else ():
                     observer.cancelling(task)
 
@@ -255,27 +268,31 @@ class Queue:
                 self._hand_back(task)
         return payloads
 
-    def _end(self, task: Task, payload: Payload, run: Run, now: float, *, is_reported: bool = True) -> Task:
-        policy = self._config().settings_of(task.app).retry
+    def _end(self, task: Task, payload: Payload, run: Run, config: Config, now: float) -> Task:
+        """`config` is that of the task's own project."""
+        policy = config.settings_of(task.app).retry
         ending = lifecycle.ended(task, payload, run, policy, now, random.random())
         if ending.task.status is Status.PENDING:
             ending = ending._replace(task=self.dispatcher.placed(ending.task, now))
-        self._store.record(Update(task, ending.task, ending.run, payload))
+        if task.waiting_for:  # It was set aside, and its run was stored then.
+            self._store.record(Update(task, ending.task))
+        else:
+            self._store.record(Update(task, ending.task, ending.run, payload))
         self.dispatcher.notice(ending.task)
         run = ending.run or run
         if task.kind is Kind.HANDLER:
             self.troubles.handler_ended(ending.task, run.status)
         # The call is in the same transaction as the failure, so the handler hears of each exactly once.
-        elif run.status.is_failure and ending.retry_delay is None and is_reported:
-            self._report_failure(task, run)
+        elif run.status.is_failure and ending.retry_delay is None:
+            self._report_failure(task, run, config)
         for observer in self.observers:
             observer.ended(ending, payload)
         return ending.task
 
-    def _report_failure(self, task: Task, run: Run) -> None:
+    def _report_failure(self, task: Task, run: Run, config: Config) -> None:
         self.troubles.failed(task)
         try:
-            if call := handlers.call_for(task, run, self._config(), self._users, self._now()):
+            if call := handlers.call_for(task, run, config, self._users, self._now()):
                 self.record(call)
         except WarlockdError as error:
             message = f"The failure of the task {task.id} cannot be reported to the error handler: {error}"
@@ -290,17 +307,14 @@ class Queue:
         for series in self._store.scheduled_series():
             for task in self._store.unfinished_in_series(series):
                 self.dispatcher.notice(task)
-        running, cursor = self._store.page(_RUNNING, _PAGE, None)
-        while cursor:
-            more, cursor = self._store.page(_RUNNING, _PAGE, cursor)
-            running += more
-        interrupted = []
-        for task in running:
-            if task.id not in self.running:
-                error = "the daemon died while it was running"
-                run = replace(lifecycle.current_run(task), status=Status.INTERRUPTED, error=error)
-                payload = self._store.payload(task) or _DAMAGED
-                is_own = not self.slots.is_foreign(task)  # Another project's handler must not hear of it.
-                interrupted.append(self._end(task, payload, run, self._now(), is_reported=is_own))
+        ended = []
+        for task in orphans.find(self._store, self.running, self.dispatcher.projects, self._config()):
+            run, now = orphans.run_of(task), self._now()
+            if self.slots.is_foreign(task) and not task.cancelling:
+                held = lifecycle.set_aside(task, gates.after_death(task), now)
+                self._store.record(Update(task, held, replace(run, finished=now)))
+                self.dispatcher.notice(held)
+            else:
+                ended.append(self._end(task, self._store.payload(task) or _DAMAGED, run, self._config(), now))
         self._generation = generation
-        return interrupted
+        return ended

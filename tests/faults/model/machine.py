@@ -216,7 +216,7 @@ class Machine(RuleBasedStateMachine):
             task={
                 "boot_delay": BOOT_DELAY,
                 "retry": RETRY_DELAY,
-                "max_retry_delay": RETRY_DELAY,  # This leaves no room for jitter.
+                "max_retry_delay": RETRY_DELAY,
                 "keep": "999d",
                 "catchup": {"enabled": is_enabled},
             },

@@ -13,6 +13,7 @@ from tests.support.waiting import until
 from warlockd import Client
 from warlockd.config.load import ConfigSource
 from warlockd.daemon.daemon import Daemon
+from warlockd.engine import lifecycle
 from warlockd.host.clock import Clock
 
 
@@ -53,6 +54,7 @@ class Rig:
         ready, announce = os.pipe()
         if not (pid := os.fork()):
             try:
+                lifecycle.MAX_JITTER = 0  # The model must know when a retry is due.
                 source = ConfigSource(str(self.folder / "agent.json"), None)
                 daemon = Daemon(source, source.load(), self.clock, str(self.folder / "log"))
                 os.write(announce, b"!")

@@ -72,3 +72,14 @@ def test_a_child_outlives_its_cancelled_parent_in_the_same_slot(narrow, tmp_path
     assert narrow.client.get(other).waiting_for == "a free slot"
     narrow.client.cancel_task(child)
     assert finished(narrow, other).status == "complete"
+
+
+def test_a_stopping_daemon_still_starts_what_a_run_waits_for(daemon, tmp_path):
+    client = daemon.start(app={"path": str(APP)}, task={"retry": 0.01}).client
+    parent = client.exec("jobs_waiting:wait_for_named", [str(tmp_path / "name")])
+    daemon.process.terminate()
+    daemon.wait_for_log("Stopping")
+    other, child = client.exec("jobs:nothing"), client.exec("jobs:fail_until", [2], retries=1)
+    (tmp_path / "name").symlink_to(child)
+    assert daemon.wait() == 0 and other not in daemon.log
+    assert daemon.start().client.get(parent).result == "complete"

@@ -65,7 +65,7 @@ def test_retries_back_off_until_they_are_used_up(own, delays):
 
 @pytest.mark.parametrize(
     ("delay", "attempts", "chance", "wanted"),
-    [(10, 2, 0.5, 21), (10, 2, 1, 22), (490, 1, 1, 500), (1, 90, 1, 500), (1, 9000, 1, 500), (0, 9000, 1, 0)],
+    [(10, 2, 0.5, 21), (10, 2, 1, 22), (1, 90, 0, 500), (1, 90, 1, 550), (1, 9000, 1, 550), (0, 9000, 1, 0)],
 )
 def test_a_delay_gets_up_to_a_tenth_more_and_stops_growing(delay, attempts, chance, wanted):
     ending = end(

@@ -86,3 +86,50 @@ def test_their_history_outlives_another_projects_keep_but_not_their_own(make):
     assert bench.engine.delay == math.inf
     use_project(bench, "/a")
     assert not any(map(bench.queue.get, theirs))
+
+
+def use_policy(bench, path, retries, restarts=False):
+    """Its error handler is named after the project."""
+    retry = dataclasses.replace(bench.config.main.retry, retries=retries)
+    fields = {"path": path, "path_is_set": True, "retry": retry, "error_handler": f"{path[1:]}:report"}
+    bench.reconfigure(apps={"main": dataclasses.replace(bench.config.main, **fields)})
+    if restarts:
+        bench.reopen()
+    bench.settle()
+
+
+def started_actions(bench):
+    for _ in range(2):
+        bench.wait(3600)
+        drain(bench)
+    return [bench.queue.get(each).action for each in bench.starts[1:]]
+
+
+@pytest.mark.parametrize("retries", [0, 1])
+@pytest.mark.parametrize("is_killed", [False, True])
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_failed_run_gets_its_own_projects_retries_and_handler(make, retries, is_killed, restarts):
+    bench = make()
+    use_policy(bench, "/a", retries)
+    task_id = bench.submit(app="main", project="/a", action="job")
+    use_policy(bench, "/b", 1 - retries, restarts=is_killed)
+    if not is_killed:
+        bench.end_run(task_id, Status.ERROR)
+    assert started_actions(bench) == []
+    assert bench.engine.task_errors()[0].startswith("1 task waits for another")
+    use_policy(bench, "/a", retries, restarts)
+    assert started_actions(bench) == (["job"] if retries else ["a:report"])
+    failure = Status.INTERRUPTED if is_killed else Status.ERROR
+    runs = bench.store.runs(task := bench.queue.get(task_id), 5)
+    assert [run.status for run in runs] == [Status.COMPLETE] * retries + [failure]
+    assert task.status is runs[0].status and not bench.queue.dispatcher.gates
+
+
+def test_a_task_that_was_set_aside_after_a_kill_can_be_cancelled(make):
+    bench = make()
+    use_policy(bench, "/a", 1)
+    task_id = bench.submit(app="main", project="/a")
+    use_policy(bench, "/b", 1, restarts=True)
+    bench.queue.cancel([bench.queue.get(task_id)])
+    use_policy(bench, "/a", 1)
+    assert (started_actions(bench), bench.queue.get(task_id).status) == ([], Status.CANCELLED)
