@@ -18,7 +18,7 @@ from warlockd.host.loop import Loop
 from warlockd.protocol import MAX_MESSAGE, depths
 from warlockd.runner.reports import ALONE
 
-Report = messages.Log | messages.Trigger | messages.Stale | messages.Left
+Report = messages.Log | messages.Trigger | messages.Stale | messages.Site | messages.Left
 
 _START = b"!"
 _RETURNED, _RAISED = b'{"op":"returned"', b'{"op":"raised"'

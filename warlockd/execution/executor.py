@@ -7,6 +7,7 @@ from warlockd.execution.fork_server import ForkServer
 from warlockd.execution.fork_server_states import NEVER_READY, TAKES_RUNS, State
 from warlockd.execution.reaper import Reaper
 from warlockd.execution.runs import LiveRun, Observer
+from warlockd.execution.sites import Sites
 from warlockd.execution.specs import ProcessSpec, RunSpec
 from warlockd.host.cgroups import CgroupTree
 from warlockd.host.log import Log
@@ -34,6 +35,7 @@ class Executor:
         self._queues: dict[ForkServer, deque[LiveRun]] = {}
         """Every fork server, with the runs that wait for one of its runners."""
         self._current: dict[ProcessSpec, ForkServer] = {}
+        self._sites = Sites()
         self._dirty: dict[ForkServer, None] = {}
         self._idle_since: dict[ForkServer, float] = {}
         self._postponed: set[ForkServer] = set()
@@ -47,7 +49,9 @@ class Executor:
 
     def start(self, spec: RunSpec, observer: Observer, *, is_held: bool = False) -> LiveRun:
         """A held run does not start until its `let_go` is called."""
-        run = LiveRun(self._loop, self._log, spec, observer, self._enqueue, self._dequeue, is_held)
+        run = LiveRun(
+            self._loop, self._log, spec, observer, self._enqueue, self._dequeue, self._sites.learn, is_held
+        )
         self._enqueue(run)
         return run
 
@@ -66,7 +70,7 @@ class Executor:
             fork_server.retire()
 
     def _enqueue(self, run: LiveRun) -> None:
-        spec = run.spec.process_spec
+        spec = self._sites.process_spec(run.spec, self._current)
         fork_server = self._current.get(spec)
         if fork_server is None or fork_server.state not in TAKES_RUNS or self._is_hanging(fork_server):
             fork_server = self._current[spec] = ForkServer(

@@ -64,6 +64,10 @@ class Stale(_Report):
     """The fork server no longer matches the files on disk, so the runner did not start the job."""
 
 
+class Site(_Report):
+    """The runner has had to set a Django site up, in a way that a preload can repeat."""
+
+
 class Alone(_Report):
     """The runner is about to exit, and has no descendant."""
 
@@ -104,7 +108,7 @@ class Trigger(_Report):
 
 
 FROM_FORK_SERVER = msgspec.json.Decoder(Ready | Forked | ForkFailed | Exited | Swept)
-FROM_RUNNER = msgspec.json.Decoder(Stale | Alone | Returned | Raised | Unwound | Left | Log | Trigger)
+FROM_RUNNER = msgspec.json.Decoder(Stale | Site | Alone | Returned | Raised | Unwound | Left | Log | Trigger)
 
 
 def decode(decoder: "msgspec.json.Decoder[T]", line: bytes, depth: int | None = None) -> T:

@@ -52,6 +52,7 @@ class LiveRun:
         observer: Observer,
         enqueue: "Callable[[LiveRun], object]",
         dequeue: "Callable[[LiveRun], object]",
+        on_site: "Callable[[RunSpec], object]",
         is_held: bool,
     ) -> None:
         """`enqueue` and `dequeue` put the run in a queue for a runner, and take it out again."""
@@ -62,6 +63,7 @@ class LiveRun:
         self._observer = observer
         self._enqueue = enqueue
         self._dequeue = dequeue
+        self._on_site = on_site
         self._is_held = is_held
         self._created_at = loop.clock.monotonic()
         self._runner: Runner | None = None
@@ -160,6 +162,8 @@ class LiveRun:
                 self._exit = report
                 is_late = self._is_overdue and self._judge().status is not Status.COMPLETE
                 self._move(Event.TIMEOUT if is_late or self._stop_reason else Event.LEFT)
+            case messages.Site():
+                self._on_site(self.spec)
             case messages.Stale():
                 self.fork_server.retire()
 

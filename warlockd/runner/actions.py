@@ -78,14 +78,14 @@ def _run_async(awaitable: "Any", termination: Termination) -> object:
 
 def find(action: "dict[str, Any]") -> "Any":
     if "pickle" in action:
-        return script.unpickle(action)
+        return django_site.load(script.unpickle, action)
     if "command" in action:
         import shutil
 
         if not shutil.which(action["command"][0]):
             raise CannotStart("there is no such program, or it may not be executed")
         return None
-    django_site.import_module(action["module"])
+    django_site.load(__import__, action["module"])
     target: Any = sys.modules[action["module"]]
     for name in action["attributes"]:
         target = _get_attribute(target, name)

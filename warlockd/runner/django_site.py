@@ -3,6 +3,7 @@
 `warlockd.contrib.django` does the rest. It comes from the app's own copy of warlockd, which may be older.
 """
 
+import os
 import sys
 
 from .environment import CannotStart
@@ -11,6 +12,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+PRELOAD = "warlockd.contrib.django.site"
+
+_FIRST_SETTINGS = os.environ.get("DJANGO_SETTINGS_MODULE")
 _TASK_MODULES = ("django.tasks.base", "django_tasks.base")
 _NOT_SET_UP = ("AppRegistryNotReady", "ImproperlyConfigured")
 
@@ -28,10 +32,6 @@ def load(loader: "Any", action: object) -> "Any":
     return loader(action)
 
 
-def import_module(name: str) -> None:
-    load(__import__, name)
-
-
 def as_callable(target: "Any") -> "Any":
     """Returns a function that runs a Django task. Anything else is returned as it is."""
     for name in _TASK_MODULES:
@@ -43,7 +43,13 @@ def as_callable(target: "Any") -> "Any":
 
 
 def _set_up() -> None:
+    """Also has the daemon preload the site from now on, unless the action's module chose the settings."""
+    settings = getattr(sys.modules.get("django.conf"), "settings", None)
+    is_by_hand = settings is not None and settings.configured and not settings.SETTINGS_MODULE
+    can_preload = not is_by_hand and os.environ.get("DJANGO_SETTINGS_MODULE") == _FIRST_SETTINGS
     _integration("startup").set_up()
+    if can_preload and (run := getattr(sys, "warlockd_run", None)):
+        run._send(b'{"op":"site"}\n')
 
 
 def disconnect() -> None:

@@ -15,7 +15,7 @@ import os
 import select
 import time
 
-from . import environment, orphans, staleness
+from . import django_site, environment, orphans, staleness
 from .context import _text
 from .libc import memory_file
 from .runner import Runner
@@ -57,6 +57,8 @@ def _prepare(script: str, setup: "Setup") -> None:
         _exec_again(
             script, setup, {**os.environ, **environment.read_env_file(env_file), **setup["overrides"]}
         )
+    if os.environ.pop("WARLOCKD_DJANGO_SITE", None):  # The caller is a site. What its runs start may not be.
+        setup["preload"].append(django_site.PRELOAD)
     variables = dict(os.environ)
     stamps.update(staleness.stamp_interpreter())
     stamps[setup["directory"]] = staleness.stamp_identity(setup["directory"])
