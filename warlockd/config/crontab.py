@@ -5,12 +5,14 @@ import pwd
 import re
 import shlex
 import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from warlockd.config.debian_cron import refusal, remarks_on_value, remarks_on_when
 from warlockd.config.document import exists
 from warlockd.config.reader import show
+from warlockd.config.settings import EMPTY
 from warlockd.config.syntax import name_lookalike
 from warlockd.model import printable
 from warlockd.schedule.when import parse_when
@@ -21,6 +23,8 @@ CRON_PATH = "/usr/bin:/bin"
 CRON_UMASK = "022"
 
 _VARIABLE = re.compile(r"""("[^"=]+"|'[^'=]+'|[^\s="']+)[ \t]*=[ \t]*(.*)""", re.DOTALL)
+_CRONS_OWN = ("HOME", "PATH", "SHELL")
+"""Only the crontab can change these."""
 _MAIL = "warlockd sends no mail, so read the output in its log, and set task.error_handler for failures"
 _CRON_ONLY = {
     "MAILTO": _MAIL,
@@ -74,10 +78,12 @@ class Crontab:
     comments: list[Comment] = field(default_factory=list)
 
 
-def parse_crontab(content: bytes, owner: str | None, timezone: str) -> Crontab:
+def parse_crontab(
+    content: bytes, owner: str | None, timezone: str, host_variables: Mapping[str, str] = EMPTY
+) -> Crontab:
     """Parses a crontab. It never raises: a line that cannot be read becomes a note."""
     crontab = Crontab(owner, timezone)
-    variables: dict[str, str] = {}
+    variables = {name: value for name, value in host_variables.items() if name not in _CRONS_OWN}
     for number, raw in enumerate(re.split(r"\r?\n|\r", content.decode("utf-8-sig", "surrogateescape")), 1):
         line = raw.lstrip(" \t")
         try:

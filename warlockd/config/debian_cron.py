@@ -1,14 +1,28 @@
-"""Where Debian's cron reads a crontab otherwise than warlockd does."""
+"""The ways of Debian's cron: what it adds to a crontab, and where it reads one otherwise than warlockd."""
 
+import contextlib
 import re
 from collections.abc import Iterator
 
 from warlockd.schedule.fields import MACROS, backward_ranges
 
+PAM_FILES = ("/etc/environment", "/etc/default/locale")
+
+_PAM_VARIABLE = re.compile(r"^[ \t]*(?:export )?(\w+)=([^#\n\0]*)", re.MULTILINE | re.ASCII)
 _VALUE = "(?:[0-9]+|[a-z]{3})"
 _KNOWN_ITEM = re.compile(rf"{_VALUE}|(?:\*|{_VALUE}-{_VALUE})(?:/[0-9]+)?", re.IGNORECASE)
 _KNOWN_VALUE = re.compile(r""""[^"]*"|'[^']*'|[^"'].*""")
 _DAY_FIELDS = {2, 4}
+
+
+def host_variables() -> dict[str, str]:
+    """Those that cron gives every job of this host, through pam_env(8)."""
+    variables = {}
+    for path in PAM_FILES:
+        with contextlib.suppress(OSError), open(path, encoding="utf-8", errors="replace") as file:
+            for name, value in _PAM_VARIABLE.findall(file.read()):
+                variables[name] = re.sub(r"""^["'](.*?)["']?$""", r"\1", value)
+    return variables
 
 
 def refusal(what: str) -> str:

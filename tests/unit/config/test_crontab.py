@@ -197,3 +197,13 @@ def test_only_a_last_job_or_variable_needs_a_newline():
     for last in ("@daily true", "A=1"):
         assert "line 2: Debian's cron refuses a last line with no newline" in notes(f"\n{last}")[0]
     assert notes('A=""\nB=it\'s "so"\n@daily true\n# end') == notes("@daily true\n  ") == []
+
+
+def test_jobs_get_the_hosts_variables_below_crons_and_their_own(monkeypatch, write):
+    environment = "# OFF=1\nPATH=/opt\nHOME=/opt\nexport proxy=http://p:1\nA=host\n B='b c'\nLANG=C\n"
+    files = write("environment", environment), "/no/such/file", write("locale", 'LANG="de_DE.UTF-8"')
+    monkeypatch.setattr("warlockd.config.debian_cron.PAM_FILES", files)
+    result = CliRunner().invoke(import_crontab, ["--user", "root", "-"], input="A=own\n@daily work\n")
+    crons = {"SHELL": "/bin/sh", "PATH": "/usr/bin:/bin", "HOME": "/root", "LOGNAME": "root"}
+    others = {"proxy": "http://p:1", "A": "own", "B": "b c", "LANG": "de_DE.UTF-8"}
+    assert tomllib.loads(result.output)["schedule"][0]["env"] == crons | others

@@ -8,6 +8,7 @@ import click
 
 from warlockd.config.appfile import write_app_file
 from warlockd.config.crontab import local_timezone, parse_crontab
+from warlockd.config.debian_cron import host_variables
 from warlockd.config.files import MAX_FILE
 from warlockd.errors import WarlockdError
 from warlockd.model import printable
@@ -38,7 +39,8 @@ def import_crontab(file: BinaryIO, system: bool, user: str | None) -> None:
     if len(content) > MAX_FILE:
         raise WarlockdError(f"{source} is larger than the limit of 64 MiB: is it a crontab?")
     timezone = local_timezone()
-    crontab = parse_crontab(content, None if system else user or _owner(path), timezone or "UTC")
+    owner = None if system else user or _owner(path)
+    crontab = parse_crontab(content, owner, timezone or "UTC", host_variables())
     click.echo(write_app_file(crontab, source).encode(), nl=False)
     for note in crontab.notes:
         click.echo(f"{source}: {note}", err=True)
