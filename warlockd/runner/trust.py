@@ -29,7 +29,9 @@ _SEARCH_PATHS = (
 )
 """The variables that tell common programs where to load code from."""
 _INTERPRETER = r"(\w?a?sh|python[\d.]*|perl|ruby|php[\d.]*|node|source|\.)"
-_WRAPPER = r"\w+=.*|-.*|\d+|exec|env|nice|ionice|nohup|time|timeout|chronic|if|then|else|do|!|\{"
+_NO_PROGRAM = r"\w+=.*|-.*|exec|command|if|elif|then|else|while|until|do|!|\{"
+_WRAPPER = r"env|nice|ionice|chrt|taskset|nohup|setsid|stdbuf|time|timeout|flock|chronic|xargs"
+"""Programs that run the program which one of their arguments names, as the same user."""
 _CODE = (".py", ".pyc", ".zip", ".egg")
 _MAX_LINKS = 40
 
@@ -78,14 +80,11 @@ class AppUser:
                 del safe[name]  # An empty PATH would mean the working directory.
         return safe
 
-    def check_command(self, command: str | list[str], variables: dict[str, str]) -> None:
+    def check_command(self, command: str | list[str], variables: dict[str, str], folder: str = "") -> None:
         """Refuses the programs and scripts that a command names. What those go on to run cannot be told."""
-        if not isinstance(command, str):
-            self._check_words(command, os.getcwd(), variables)
-            return
-        folder = os.getcwd()
-        for words in _split(command):
-            if words[-2:-1] == ["cd"]:
+        folder = folder or os.getcwd()
+        for words in _split(command) if isinstance(command, str) else [command]:
+            if words[-2:-1] == ["cd"] and isinstance(command, str):
                 folder = os.path.join(folder, words[-1])
             else:
                 self._check_words(words, folder, variables)
@@ -133,14 +132,26 @@ class AppUser:
                     self.refuse(folder)
 
     def _check_words(self, words: list[str], folder: str, variables: dict[str, str]) -> None:
-        wanted = [word for word in words if not re.fullmatch(_WRAPPER, word)]
-        if wanted and (program := _find_program(wanted[0], folder, variables)):
+        wanted = [word for word in words if not re.fullmatch(_NO_PROGRAM, word, re.DOTALL)]
+        if not wanted:
+            return
+        name, arguments = os.path.basename(wanted[0]), wanted[1:]
+        if program := _find_program(wanted[0], folder, variables):
             self.refuse(program)
-        if wanted[1:] and re.fullmatch(_INTERPRETER, os.path.basename(wanted[0])):
-            if os.path.isfile(script := os.path.join(folder, wanted[1])):
+        if re.fullmatch(_WRAPPER, name):
+            # Its own arguments come first, such as a duration or a lock file.
+            for place in range(words.index(wanted[0]) + 1, len(words)):
+                if name == "flock" and words[place] in ("-c", "--command"):
+                    self.check_command("".join(words[place + 1 :]), variables, folder)
+                    break
+                if os.access(_find_program(words[place], folder, variables) or "", os.X_OK):
+                    self._check_words(words[place:], folder, variables)
+                    break
+        elif arguments and re.fullmatch(_INTERPRETER, name):
+            if os.path.isfile(script := os.path.join(folder, arguments[0])):
                 self.refuse(script)
-            elif wanted[0].endswith("sh") and "-c" in words:
-                self.check_command(wanted[1], variables)
+            elif name.endswith("sh") and any(re.fullmatch(r"-\w*c\w*", word) for word in words):
+                self.check_command(arguments[0], variables, folder)
 
     def _can_write(self, path: str) -> bool:
         status = os.stat(path)
