@@ -214,6 +214,9 @@ def _unhandled(schedule: ScheduleDetail, due: float, at: str, clock: Clock) -> V
     if schedule["reloaded"]:
         headline = f"It has not been due since a reload took it up, {clock.spoken(loaded)}."
         return Verdict("not-due", headline, _baseline(at, "a reload catches nothing up"))
+    if schedule["next"] is None and schedule.get("missed"):
+        reason = "The daemon was not running, and a one-off is never caught up."
+        return Verdict("missed", f"It missed its run {at}.", reason)
     if schedule["next"] is None:
         reason = f"The daemon took it up later, {clock.spoken(loaded)}, and a one-off is never caught up."
         return Verdict("missed", f"It did not run {at}.", reason)

@@ -204,3 +204,10 @@ def test_a_task_is_not_taken_for_a_missing_schedule(running):
         assert "is a task" in told and f"`warlockd show {finished[:SHORT_ID]}`" in told
         assert "cancel" not in told
     assert "no schedule named" in complaint(running, "why", "absent")
+
+
+def test_a_one_off_that_fell_during_a_stop_was_missed(daemon):
+    daemon.start(at="2030-03-07T11:00", schedule=[noon("once", when="2030-03-07T12:00:00Z")])
+    daemon.stop()
+    daemon.start(at="2030-03-07T13:00")
+    expect(daemon, "once", "missed", "It missed its run today at 12:00", "The daemon was not running")
