@@ -14,10 +14,11 @@ from warlockd.execution.reaper import Reaper
 from warlockd.execution.runners import Lost, Runner
 from warlockd.execution.spawning import request_fork, spawn_fork_server
 from warlockd.execution.specs import ProcessSpec
-from warlockd.host.cgroups import CgroupTree
+from warlockd.host.cgroups import Cgroup, CgroupTree
 from warlockd.host.log import Log, fields_for
 from warlockd.host.loop import Loop, Timer
 from warlockd.host.processes import PinnedProcess
+from warlockd.host.scopes import move_to_scope
 from warlockd.model import Level
 
 GRACE = 5.0
@@ -101,8 +102,10 @@ class ForkServer:
     def leave(self, runner: Runner) -> None:
         """Lets a keeper and its descendants outlive their run, the fork server and the daemon."""
         if runner.cgroup and self._cgroups:
-            self._cgroups.set_free(runner.cgroup)
-            runner.cgroup = None
+            has_company = any(pid != runner.process.pid for pid in runner.cgroup.members())
+            left, runner.cgroup = self._cgroups.set_free(runner.cgroup), None
+            if has_company and self._cgroups.path.endswith(".service"):
+                self._move_out_of_unit(left)
         self._keepers.add(runner.process.pid)
         self._unsent.append(b"leave %d" % runner.process.pid)
         self._send_unsent()
@@ -234,6 +237,17 @@ class ForkServer:
         self._spares_wanted = 0
         if self._pid and self.state is State.READY:
             self._on_shortage(self, error.strerror or error)
+
+    def _move_out_of_unit(self, left: Cgroup) -> None:
+        def on_exit(failure: object) -> None:
+            if failure:
+                message = "What a run left running will end with the daemon's unit, since systemd-run failed"
+                self._log.log(Level.WARN, f"{message}: {failure}", fields_for(None, self.spec.app))
+
+        try:
+            self._reaper.watch(move_to_scope(left), lambda code: on_exit(code and describe_exit(code)))
+        except OSError as error:
+            on_exit(error.strerror)
 
     def _send_unsent(self) -> None:
         while self._channel and self._unsent:

@@ -16,7 +16,7 @@ class Cgroup:
     """One run's cgroup, which holds all of its processes whatever user they become."""
 
     def __init__(self, path: str) -> None:
-        self._path = path
+        self.path = path
 
     def add(self, pid: int) -> None:
         self._write("cgroup.procs", b"%d" % pid)
@@ -24,10 +24,20 @@ class Cgroup:
     def members(self) -> list[int]:
         """The processes in this cgroup and below it."""
         pids: list[int] = []
-        for folder, _, _ in os.walk(self._path):
+        for folder, _, _ in os.walk(self.path):
             with contextlib.suppress(OSError), open(f"{folder}/cgroup.procs") as file:
                 pids += map(int, file)
         return pids
+
+    def move_to(self, other: "Cgroup") -> bool:
+        """Moves every process. Returns whether none is left."""
+        for _ in range(_MAX_MOVES):  # A process may fork before it is moved.
+            if not (members := self.members()):
+                return True
+            for pid in members:
+                with contextlib.suppress(OSError):
+                    other.add(pid)
+        return False
 
     def kill(self) -> None:
         """Kills every process in this cgroup and below it, in one step that no fork can outrun."""
@@ -38,20 +48,20 @@ class Cgroup:
     def remove(self) -> bool:
         """Returns False if a process is still in the cgroup."""
         try:
-            os.rmdir(self._path)
+            os.rmdir(self.path)
         except OSError as error:
             return self._remove_nested() if error.errno == errno.EBUSY else error.errno == errno.ENOENT
         return True
 
     def _remove_nested(self) -> bool:
         """A run may have made cgroups of its own, which keep this one busy even when they are empty."""
-        for folder, _, _ in os.walk(self._path, topdown=False):
+        for folder, _, _ in os.walk(self.path, topdown=False):
             with contextlib.suppress(OSError):
                 os.rmdir(folder)
-        return not os.path.exists(self._path)
+        return not os.path.exists(self.path)
 
     def _write(self, name: str, value: bytes) -> None:
-        fd = os.open(f"{self._path}/{name}", os.O_WRONLY)
+        fd = os.open(f"{self.path}/{name}", os.O_WRONLY)
         try:
             os.write(fd, value)
         finally:
@@ -75,11 +85,9 @@ class CgroupTree:
     @classmethod
     def delegated(cls) -> "CgroupTree | None":
         """Returns the daemon's own cgroup, if the daemon is allowed to make cgroups in it."""
-        with contextlib.suppress(OSError), open("/proc/self/cgroup", errors="surrogateescape") as file:
-            unified = [line[3:].rstrip("\n") for line in file if line.startswith("0::")]
-            for mount, own in itertools.product(_MOUNTS, unified):
-                if os.access(f"{mount}{own}/cgroup.procs", os.W_OK) and _is_delegated(mount + own):
-                    return cls(mount + own)
+        path = own_cgroup()
+        with contextlib.suppress(OSError):
+            return cls(path) if path and _is_delegated(path) else None
         return None
 
     def enclose(self, pid: int) -> Cgroup:
@@ -96,17 +104,24 @@ class CgroupTree:
             raise
         return cgroup
 
-    def set_free(self, cgroup: Cgroup) -> None:
-        """Moves a run's processes to `left`, which the daemon never kills, and removes its cgroup."""
-        left = Cgroup(path := f"{self.path}/left")
+    def set_free(self, cgroup: Cgroup) -> Cgroup:
+        """Moves a run's processes to the cgroup `left`, which the daemon never kills, and returns that."""
+        left = Cgroup(f"{self.path}/left")
         with contextlib.suppress(OSError):
-            os.mkdir(path)
-        for _ in range(_MAX_MOVES):  # A process may fork before it is moved.
-            if cgroup.remove():
-                break
-            for pid in cgroup.members():
-                with contextlib.suppress(OSError):
-                    left.add(pid)
+            os.mkdir(left.path)
+        cgroup.move_to(left)
+        cgroup.remove()
+        return left
+
+
+def own_cgroup() -> str | None:
+    """The folder of this process's cgroup, if it may move processes there."""
+    with contextlib.suppress(OSError), open("/proc/self/cgroup", errors="surrogateescape") as file:
+        unified = [line[3:].rstrip("\n") for line in file if line.startswith("0::")]
+        for mount, own in itertools.product(_MOUNTS, unified):
+            if os.access(f"{mount}{own}/cgroup.procs", os.W_OK):
+                return mount + own
+    return None
 
 
 def _is_delegated(path: str) -> bool:
