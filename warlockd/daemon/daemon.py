@@ -24,6 +24,7 @@ from warlockd.daemon.reload import Reloader, log_problems
 from warlockd.daemon.states import Effect, Event, State
 from warlockd.daemon.supervisor import Supervisor
 from warlockd.daemon.systemd import ServiceManager
+from warlockd.daemon.unnamed_files import find_unnamed_files
 from warlockd.engine.engine import Engine
 from warlockd.errors import ConfigError, Unavailable, WarlockdError
 from warlockd.execution import leftovers
@@ -238,7 +239,7 @@ class Daemon:
     def _on_restart(self, exchange: Exchange, request: requests.Restart) -> Steps[replies.Restarting]:
         self._access.require_admin(exchange.caller, "restart the daemon")
         config = yield from self._reloader.preview()
-        if obstacles := find_obstacles(config):
+        if obstacles := [*find_obstacles(config), *find_unnamed_files(config)]:
             raise ConfigError("\n".join(map(str, obstacles)))
         self._handle(Event.RESTART_REQUEST)
         if not self.wants_restart:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 
+from warlockd.host import links
 from warlockd.host.loop import Callback, Loop, Timer
 from warlockd.host.sinks import Sink, StreamSink, standard_sink
 from warlockd.model import Level, printable
@@ -51,7 +52,7 @@ class Log:
     def use_file(self, path: str) -> None:
         """Opens the file, or opens it again once it has been rotated."""
         try:
-            fd = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK, 0o600)
+            fd = links.open_file(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK, 0o600)
         except OSError as error:
             self._open_error = f"The log file cannot be opened again: {error.strerror}."
             raise

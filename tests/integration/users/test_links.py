@@ -1,11 +1,13 @@
 """Root writes no file that a user has chosen for it by planting a link."""
 
 import os
+import signal
 
 import pytest
 
 from tests.integration.users.host import USERS
 from tests.support.daemon import Daemon
+from tests.support.waiting import until
 from warlockd.host import links
 
 pytestmark = pytest.mark.root
@@ -56,4 +58,19 @@ def test_no_setting_or_option_leads_through_a_planted_link(plant, tmp_path):
     refusals += [daemon.cli(command, "--config", daemon.config_file) for command in ("check", "run")]
     assert all(each.returncode and f"the link {out} belongs" in each.stderr for each in refusals)
     assert "log.file:" in refusals[-1].stderr and "task.catchup.file:" in refusals[-1].stderr
+    assert not os.listdir(tmp_path / "private")
+
+
+def test_a_link_planted_at_a_rotation_is_not_followed(plant, tmp_path, daemon):
+    log = tmp_path / "shop/log"
+    daemon.configure(log={"file": str(log)})
+    assert daemon.cli("run", "--config", daemon.config_file, "--daemon").returncode == 0
+    try:
+        rotated = log.rename(tmp_path / "shop/log.1")
+        plant("log", "../private/file")
+        os.kill(daemon.client.daemon_pid(), signal.SIGHUP)
+        until(lambda: f"Cannot reopen {log}: the link" in rotated.read_text())
+        assert "belongs to uid" in daemon.cli("restart").stderr
+    finally:
+        assert daemon.cli("stop").returncode == 0
     assert not os.listdir(tmp_path / "private")
