@@ -61,7 +61,8 @@ class Alerts:
             self._log.log(
                 Level.WARN,
                 f"Tasks of the app {origin.app} wait, because they were stored for the project {project} "
-                "and this config is another project's: go back to that app.path, or cancel them",
+                "and this config is another project's: go back to that app.path, or cancel them. "
+                "If the project has moved, make that path a link to its new folder",
                 fields_for(None, origin.app),
             )
 

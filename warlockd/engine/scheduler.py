@@ -56,7 +56,7 @@ class Scheduler(Observer):
         self.schedules: dict[str, Schedule] = {}
         self.started_at = math.inf
         self._store = store
-        self._states = ScheduleStates(store, config)
+        self._states = ScheduleStates(store, config, log)
         self._queue = queue
         self._config = config
         self._clock = clock

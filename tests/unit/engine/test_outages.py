@@ -199,3 +199,21 @@ def test_a_reload_that_changes_the_path_takes_the_schedule_along(host, tmp_path)
     bench.restart(1, {**HOURLY, "tag": "b"}, path="/b", catchup=True)
     assert [record["tag"] for record in History.open(tmp_path / "schedule.db").all().values()] == ["b"]
     assert len(bench.store.schedule_states()) == 1
+
+
+def test_a_start_says_once_what_it_made_of_another_folders_schedules(host, tmp_path):
+    def warned(text):
+        return sum(text in line for line in bench.lines)
+
+    both = (HOURLY, {**HOURLY, "tag": "b"})
+    bench = host(*both, path="/a")
+    bench.restart(1, *both, path="/moved")
+    assert warned("are the project /a's") == 1
+    bench.restart(1, *both)
+    bench.restart(1)
+    assert warned("pauses and history") == 0
+    (bench.folder / "next").mkdir()
+    bench.close()
+    bench.config = config_in(tmp_path / "next", **bench._settings(*both))
+    bench._open()
+    assert warned(f"left by the config in {tmp_path}.") == 1
