@@ -133,6 +133,16 @@ class Writers(NamedTuple):
     is_everyone: bool = False
 
 
+class Weakness(NamedTuple):
+    """What would let someone else write or replace a file."""
+
+    cause: str
+    cure: str
+
+    def __str__(self) -> str:
+        return f"{self.cause}: run {self.cure}"
+
+
 def trusted_writers(named: str | None) -> Writers:
     """Whom root relies on outside the service. To name a file is to trust whoever can change that file."""
     # In a user namespace, the real root appears as another user.
@@ -145,13 +155,12 @@ def trusted_writers(named: str | None) -> Writers:
     return Writers(frozenset(users), frozenset(groups), is_everyone)
 
 
-def find_weakness(path: str, trusted: Writers = Writers()) -> str | None:  # noqa: B008
-    """What would let someone else write or replace the file, with the cure."""
+def find_weakness(path: str, trusted: Writers = Writers()) -> Weakness | None:  # noqa: B008
     for step, status, open_to in () if trusted.is_everyone else _steps(path):
         if status.st_uid not in trusted.users:
-            return f"{step} belongs to uid {status.st_uid}: run chown -h root {step}"
+            return Weakness(f"{step} belongs to uid {status.st_uid}", f"chown -h root {step}")
         if open_to & stat.S_IWOTH or (open_to and status.st_gid not in trusted.groups):
-            return f"others can write to {step}: run chmod go-w {step}"
+            return Weakness(f"others can write to {step}", f"chmod go-w {step}")
     return None
 
 
@@ -161,7 +170,7 @@ def find_foreign_folder(folder: str, config_file: str | None) -> str | None:
     if os.stat(folder).st_mode & stat.S_IWOTH and not trusted.is_everyone:
         return f"others can write to {folder}"  # A sticky bit does not keep them from adding a file.
     weakness = find_weakness(folder, trusted)
-    return weakness and weakness.partition(": run ")[0]
+    return weakness.cause if weakness else None
 
 
 def _steps(path: str) -> Iterator[tuple[str, os.stat_result, int]]:

@@ -76,12 +76,16 @@ def find_obstacles(config: Config) -> list[Problem]:
         causes["app.runtime_path"] = files.find_obstacle(
             f"{config.runtime_path}/tasks.db", makes_folders=True
         )
-    # Whoever can replace the task store can have anything run as anyone.
-    runtime = files.existing_part(config.runtime_path)
-    if config.system and os.path.exists(runtime) and (weakness := files.find_weakness(runtime)):
-        causes["app.runtime_path"] = (
-            f"the service keeps its state where root alone can change it, and {weakness}"
-        )
+    # Whoever can replace the task store can have anything run as anyone. A link in place of the history
+    # would have root move the file behind it aside, as damaged.
+    for setting, path in (
+        ("app.runtime_path", config.runtime_path),
+        ("task.catchup.file", config.history_file),
+    ):
+        state = files.existing_part(path)
+        if config.system and os.path.exists(state) and (weakness := files.find_weakness(state)):
+            causes[setting] = f"the service keeps its state where root alone can change it, and {weakness}"
+            break
     causes.update(_find_clashes(config))
     file = config.file or "(no file)"
     return [Problem(file, printable(f"{setting}: {cause}")) for setting, cause in causes.items() if cause]

@@ -32,13 +32,13 @@ def find_unnamed_files(config: Config) -> Iterator[Problem]:
     runtime = existing_part(config.runtime_path)
     is_default = config.runtime_path == state_folder() and os.path.exists(runtime)
     if is_default and (weakness := find_weakness(runtime, trusted_writers(config.file))):
-        cause = f"root would keep its tasks where others can change them, since {weakness.partition(':')[0]}"
+        cause = f"root would keep its tasks where others can change them, since {weakness.cause}"
         yield Problem(config.file or "(no file)", f"app.runtime_path: {cause}: set it, or use sudo -H")
     for app in config.apps.values():
         if app.path_is_set or not _imports_as_root(app):
             continue
-        if weakness := find_foreign_folder(app.path, config.file):
-            cause = f"root would import from the working directory, and {weakness}"
+        if opening := find_foreign_folder(app.path, config.file):
+            cause = f"root would import from the working directory, and {opening}"
             yield Problem(app.file or "", f"app.path: {cause}: set app.path, or start elsewhere", app.name)
 
 

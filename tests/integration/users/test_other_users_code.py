@@ -192,3 +192,9 @@ def test_root_keeps_no_tasks_in_a_home_that_sudo_has_left_as_a_users(host):
     env = {**host.software.env, "HOME": str(host.home("alice"))}
     done = subprocess.run(argv, env=env, cwd="/", capture_output=True, text=True, timeout=PATIENCE)
     assert done.returncode == 1 and "root would keep its tasks where others can change them" in done.stderr
+
+
+def test_the_service_keeps_no_history_in_a_users_folder(host):
+    host.configure(f"task.catchup.file = '{host.home('alice')}/history.db'")
+    done = host.cli("root", "run", "--system")
+    assert done.returncode == 1 and "task.catchup.file: the service keeps its state where root" in done.stderr
