@@ -17,6 +17,8 @@ from typing import NamedTuple
 from msgspec import Raw
 
 from warlockd.config.resolved import App, Config
+from warlockd.daemon.unnamed_files import refuse_import
+from warlockd.engine.users import ROOT
 from warlockd.errors import InvalidTask
 from warlockd.execution.specs import (
     HIDDEN,
@@ -61,8 +63,13 @@ class Placement(NamedTuple):
 
 
 def place(needs: Needs, config: Config, read_environment: ReadEnvironment) -> Placement:
-    """Raises InvalidTask if the task's environment is damaged."""
+    """Raises InvalidTask if the task's environment is damaged, or root would import a stranger's code."""
     app, context, inherited = config.settings_of(needs.app), needs.context, needs.inherited
+    imports = not needs.is_command or app.bootstrap or app.preload
+    # The daemon checks this as it starts, but a reload may have added the schedule since.
+    is_unnamed = needs.is_scheduled and imports and needs.account.uid == ROOT and not app.path_is_set
+    if is_unnamed and not needs.app_user and (refusal := refuse_import(app, config)):
+        raise InvalidTask(refusal)
     directory = context.directory if context else app.path
     fixed = {"APPLICATION_PATH": directory, "WARLOCKD_SOCKET": config.socket_path}
     if not inherited:

@@ -35,11 +35,16 @@ def find_unnamed_files(config: Config) -> Iterator[Problem]:
         cause = f"root would keep its tasks where others can change them, since {weakness.cause}"
         yield Problem(config.file or "(no file)", f"app.runtime_path: {cause}: set it, or use sudo -H")
     for app in config.apps.values():
-        if app.path_is_set or not _imports_as_root(app):
-            continue
-        if opening := find_foreign_folder(app.path, config.file):
-            cause = f"root would import from the working directory, and {opening}"
-            yield Problem(app.file or "", f"app.path: {cause}: set app.path, or start elsewhere", app.name)
+        if not app.path_is_set and _imports_as_root(app) and (refusal := refuse_import(app, config)):
+            yield Problem(app.file or "", refusal, app.name)
+
+
+def refuse_import(app: App, config: Config) -> str | None:
+    """Why root may not import from the folder of an app that has no `app.path`."""
+    if not os.path.isdir(app.path) or not (cause := find_foreign_folder(app.path, config.file)):
+        return None
+    cure = "set app.path, or start elsewhere"
+    return f"app.path: root would import from the working directory, and {cause}: {cure}"
 
 
 def _imports_as_root(app: App) -> bool:

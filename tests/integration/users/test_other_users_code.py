@@ -198,3 +198,13 @@ def test_the_service_keeps_no_history_in_a_users_folder(host):
     host.configure(f"task.catchup.file = '{host.home('alice')}/history.db'")
     done = host.cli("root", "run", "--system")
     assert done.returncode == 1 and "task.catchup.file: the service keeps its state where root" in done.stderr
+
+
+def test_nor_does_a_reload_have_root_import_from_a_users_working_directory(host, telltales):
+    telltales.module(host.home("alice") / "work.py")
+    host.configure("app.user = 'root'")
+    host.start(cwd=host.home("alice"))
+    host.configure("app.user = 'root'\nschedule = [{tag = 'job', when = '@yearly', action = 'work:job'}]")
+    host.reload()
+    assert "root would import from the working directory" in run_now(host, "job").error
+    assert not telltales.users()
