@@ -21,6 +21,7 @@ from warlockd.client.modules import is_importable
 from warlockd.client.names import may_be_added_later
 
 _CACHED_FUNCTION = type(functools.cache(len))
+_CLOUDPICKLES_GLOBALS = cloudpickle.dumps.__globals__
 _registering = threading.RLock()
 os.register_at_fork(after_in_child=lambda: globals().update(_registering=threading.RLock()))
 
@@ -53,6 +54,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
+        if kind is FunctionType and value.__globals__ is _CLOUDPICKLES_GLOBALS and not value.__closure__:
+            return NotImplemented  # Every pickle names several of these helpers, which need no checks.
         if kind is CodeType and self._keeps_file_names:
             make, arguments = self.dispatch_table[CodeType](value)
             at = list(map(type, arguments)).index(str)  # cloudpickle has replaced the first string.

@@ -7,72 +7,88 @@ is kept here and not in a client, because a closure may take a client into the s
 import json
 import os
 import sys
+from collections.abc import Mapping
 from typing import Any
 
-from warlockd.client import restrictions
-from warlockd.client.interpreter import Interpreter, find_interpreter
+from warlockd.client import clock, restrictions
+from warlockd.client.interpreter import find_interpreter
 from warlockd.client.variables import raw_variables
 from warlockd.errors import InvalidTask
 from warlockd.protocol import NOT_INHERITED
 
-_place: tuple[Any, bytes, Interpreter] | None = None
-_variables: tuple[Any, bytes] = None, b""
-"""Each of these two begins with a copy of the facts that its JSON was made from."""
+_FRESH_SECONDS = 1.0
+"""How long the answers of the file system are trusted. A file may as well go just after a submission."""
 
 
-def own_context(*, inherit_env: bool, extra: dict[str, str] | None = None) -> tuple[bytes, str | None]:
-    """Returns the members `context` and `inherited`, and the reason if no function could run there.
+class Context:
+    """This process's context as it was at one moment, encoded."""
 
-    The variables in `extra` count as part of this process's environment.
-    """
-    _, place, interpreter = _encode_place()
-    umask, no_new_privs = restrictions.read()
-    members = b',"context":%b,"inherited":{"umask":%d,"no_new_privs":%b,"environment":%b}' % (
-        place,
-        umask,
-        b"true" if no_new_privs else b"false",
-        _encode_variables(interpreter.prefix, extra) if inherit_env else b"null",
-    )
-    return members, interpreter.problem
+    def __init__(self, facts: tuple[Any, ...]) -> None:
+        directory, path, variables, extra, (umask, no_new_privs), *_ = facts
+        self.facts = (
+            directory,
+            list(path),
+            variables := None if variables is None else dict(variables),
+            *facts[3:],
+        )
+        self.interpreter = interpreter = find_interpreter()
+        self.members = b',"context":%b,"inherited":{"umask":%d,"no_new_privs":%b,"environment":%b}' % (
+            _encode_place({"python": interpreter.python, "directory": directory, "path": interpreter.path}),
+            umask,
+            b"true" if no_new_privs else b"false",
+            b"null" if variables is None else _encode_variables(variables, extra, interpreter.prefix),
+        )
+        self.sources: dict[str, bytes] = {}
+        """The member `source` for each action that has lately been named as text."""
+        self.stale_at = clock.now() + _FRESH_SECONDS
 
 
-def _encode_place() -> tuple[Any, bytes, Interpreter]:
-    global _place
+_latest: dict[tuple[bool, bool], Context] = {}
+
+
+def own_context(inherit_env: bool, extra: dict[str, str] | None) -> Context:
+    """The variables in `extra` count as part of this process's environment."""
     try:
         directory = os.getcwd()
     except FileNotFoundError:
         raise InvalidTask("the working directory has been deleted: change to one that exists") from None
-    facts = (directory, sys.path[:], sys.executable, sys.prefix, "frozen" in sys.__dict__)
-    if (known := _place) and known[0] == facts and os.access(known[2].python, os.X_OK):
-        return known
-    interpreter = find_interpreter()
-    context = {"python": interpreter.python, "directory": directory, "path": interpreter.path}
+    variables, program = (
+        raw_variables() if inherit_env else None,
+        (sys.executable, sys.prefix, "frozen" in sys.__dict__),
+    )
+    facts = (directory, sys.path, variables, extra, restrictions.read(), program)
+    known = _latest.get(key := (inherit_env, not extra))
+    if known and known.facts == facts:
+        if (now := clock.now()) < known.stale_at:
+            return known
+        if os.access(known.interpreter.python, os.X_OK):
+            known.sources, known.stale_at = {}, now + _FRESH_SECONDS
+            return known
+    known = _latest[key] = Context(facts)
+    return known
+
+
+def _encode_place(place: dict[str, object]) -> bytes:
     try:
-        text = json.dumps(context, ensure_ascii=False, separators=(",", ":")).encode()
+        return json.dumps(place, ensure_ascii=False, separators=(",", ":")).encode()
     except UnicodeEncodeError:
         raise InvalidTask(
             "the working directory or the import path holds text that is not UTF-8, which JSON cannot carry"
         ) from None
-    known = _place = facts, text, interpreter
-    return known
 
 
-def _encode_variables(prefix: str, extra: dict[str, str] | None) -> bytes:
-    global _variables
-    present = raw_variables()
-    if (known := _variables)[0] == (present, prefix, extra):
-        return known[1]
-    copy = dict(present)
-    variables = {_to_text(name): _to_text(value) for name, value in copy.items()} | (extra or {})
+def _encode_variables(raw: Mapping[Any, Any], extra: dict[str, str] | None, prefix: str) -> bytes:
+    variables = {_to_text(name): _to_text(value) for name, value in raw.items()} | (extra or {})
     variables = {name: variables[name] for name in sorted(variables.keys() - NOT_INHERITED) if name}
+    if sys.flags.ignore_environment:  # The run's Python would heed it, and might not start.
+        variables.pop("PYTHONHOME", None)
     if prefix != sys.prefix:  # This process's environment is temporary, and `prefix` stands in for it.
         for name in variables.keys() & {"PATH", "VIRTUAL_ENV"}:
             variables[name] = variables[name].replace(sys.prefix, prefix)
     text = json.dumps(variables, separators=(",", ":"))
     if "\\udc" in text:  # The daemon's parser refuses a lone surrogate, so such JSON travels inside a string.
         text = json.dumps(text)
-    known = _variables = (copy, prefix, extra), text.encode()
-    return known[1]
+    return text.encode()
 
 
 def _to_text(value: str | bytes) -> str:

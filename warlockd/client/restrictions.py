@@ -20,16 +20,18 @@ _last_umask: int | None = None
 def read() -> tuple[int, bool]:
     global _last_umask
     # The first call does not pay for importing ctypes.
-    is_direct = _last_umask is not None and len(sys._current_frames()) == 1
-    if not (found := (is_direct and _ask_kernel()) or _read_proc() or _ask_kernel()):
-        found = _swap_umask(), True  # With no way to tell, the run must not gain a privilege.
+    if _last_umask is not None and len(sys._current_frames()) == 1 and (prctl := _find_prctl()):
+        found = _swap_umask(), prctl(_PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) != 0
+    else:
+        found = _read_proc() or _without_proc()
     _last_umask = found[0]
     return found
 
 
-def _ask_kernel() -> tuple[int, bool] | None:
+def _without_proc() -> tuple[int, bool]:
+    """With no way to tell, the run must not gain a privilege."""
     prctl = _find_prctl()
-    return (_swap_umask(), prctl(_PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) != 0) if prctl else None
+    return _swap_umask(), not prctl or prctl(_PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) != 0
 
 
 def _swap_umask() -> int:

@@ -9,11 +9,12 @@ from warlockd import values
 from warlockd.client.actions import ActionLike, encode_action
 from warlockd.client.context import own_context
 from warlockd.client.fields import Duration, to_seconds
-from warlockd.client.operations import Call, check_size, encode_request
+from warlockd.client.operations import Call, encode_request
 from warlockd.client.results import Json
 from warlockd.client.transport import Transport
 from warlockd.client.variables import variable
 from warlockd.errors import InvalidTask
+from warlockd.model import Command
 from warlockd.protocol import new_ids
 
 Place = tuple[str | None, dict[str, str] | None, bool]
@@ -89,7 +90,8 @@ def draft_one(
         fields["tag"] = tag
     if overwrite:
         fields["overwrite"] = True
-    return _draft(place, fields, action, new_ids(1), _encode_values("params", _check_params(params)), source)
+    members = "" if type(params) is tuple and not params else _encode_values("params", _check_params(params))
+    return _draft(place, fields, action, new_ids(1), members, source)
 
 
 def draft_batch(place: Place, fields: Json, action: ActionLike, list_of_params: Any) -> Draft:
@@ -114,26 +116,31 @@ def _draft(
     place: Place, fields: Json, action: ActionLike, ids: list[str], members: str, source: bytes | None
 ) -> Draft:
     app, env, inherit_env = place
-    if has_django := "django.apps" in sys.modules:
+    site = context = None
+    if "django.apps" in sys.modules:
         from warlockd.client import sites
 
         action = sites.name_if_task(action)
-    value, own_source = encode_action(action, stable="every" in fields)
-    fields["action"], fields["ids"] = value, ids
+        site = None if isinstance(action, Command) or "preload" in fields else sites.own_site()
+    if app := app or variable("WARLOCKD_APP"):
+        fields["app"] = app
+    else:
+        context = own_context(inherit_env, site)
+    if context and type(action) is str:
+        if (own_source := context.sources.get(action)) is None:
+            own_source = context.sources[action] = encode_action(action)[1]
+        fields["action"] = action
+    else:
+        fields["action"], own_source = encode_action(action, stable="every" in fields)
+    fields["ids"] = ids
     if "kwargs" in fields:
         members += _encode_values("kwargs", fields.pop("kwargs"))
     if env:
         fields["env"] = env
-    if app := app or variable("WARLOCKD_APP"):
-        fields["app"] = app
+    if not context:
         return Draft(ids, encode_request("submit", fields, members), None)
-    is_function = not (isinstance(value, dict) and "command" in value)
-    site = sites.own_site() if has_django and is_function and "preload" not in fields else None
-    context, problem = own_context(inherit_env=inherit_env, extra=site)
-    request = b"".join(
-        [encode_request("submit", fields, members), context, own_source if source is None else source]
-    )
-    return Draft(ids, check_size(request), problem)
+    caller = context.members + (own_source if source is None else source)
+    return Draft(ids, encode_request("submit", fields, members, caller), context.interpreter.problem)
 
 
 def _check_params(params: Sequence[Any] | None) -> Sequence[Any]:
@@ -144,8 +151,6 @@ def _check_params(params: Sequence[Any] | None) -> Sequence[Any]:
 
 def _encode_values(name: str, value: object) -> str:
     """Returns the members of the request that carry the value."""
-    if type(value) is tuple and not value:
-        return ""
     text, types = _encode(name, value)
     return f',"{name}":{text}' if types is None else f',"{name}":{text},"{name}_types":{types}'
 

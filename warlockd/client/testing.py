@@ -43,7 +43,7 @@ def unmark() -> bool:
 
 def is_diverted(socket: str | None) -> bool:
     """Whether the requests of a client that was given this socket go to the recorder."""
-    if not is_under_test():
+    if not (("django.conf" in sys.modules or variable(MARK)) and is_under_test()):
         return False
     own = os.environ.get(OWN_DAEMON)
     return not own or own != (socket or os.environ.get("WARLOCKD_SOCKET"))

@@ -12,5 +12,5 @@ def raw_variables() -> Mapping[Any, Any]:
 
 def variable(name: str) -> str | None:
     """Works like `os.environ.get`, which is slow for a variable that is not set."""
-    variables = raw_variables()
-    return os.environ.get(name) if name.encode() in variables or variables is os.environ else None
+    raw = getattr(os.environ, "_data", None)
+    return os.environ.get(name) if raw is None or name.encode() in raw else None

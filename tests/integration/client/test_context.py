@@ -113,6 +113,7 @@ def test_a_deleted_virtualenv_is_refused(shared, tmp_path):
         client = warlockd.Client(sys.argv[1])
         client.exec_delay(3600, "builtins:int")
         shutil.rmtree(sys.prefix)
+        warlockd.client.clock.now = lambda now=warlockd.client.clock.now: now() + 2
         try:
             client.exec("builtins:int")
         except warlockd.InvalidTask as error:

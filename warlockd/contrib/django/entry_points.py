@@ -13,8 +13,8 @@ from typing import Any
 
 _PREPARATIONS = re.compile(
     r"""(?x)
-    (os\.)?(environ\.\w+|getenv|getcwd) | (os\.|sys\.)?path\.\w+ | (site\.)?addsitedir
-    | str | (pathlib\.)?Path | abspath | dirname | join | realpath
+    (os\.)?(environ\.\w+|getenv|getcwd) | (os|sys)\.path\.\w+ | (site\.)?addsitedir
+    | str | (pathlib\.)?Path | (path\.)?(abspath|dirname|join|realpath)
     | .*\.(absolute|exists|is_file|joinpath|resolve|with_name|lower|split|strip)
     | (.*\.)?((find|load|read)_(dot)?env|install_as_MySQLdb)
     | settings\.configure | sys\.modules\.\w+ | compat\.register
@@ -44,10 +44,13 @@ class _Reader:
     def follow(self, statements: list[ast.stmt]) -> bool:
         """Returns True once the file has handed over to Django: what follows serves the caller."""
         for statement in statements:
-            # A statement may need what was left out, or its server, as one that uses `uwsgi` does.
-            with contextlib.suppress(ImportError, NameError, LookupError):
+            try:
                 if self._step(statement):
                     return True
+            except OSError:
+                raise  # Without its `.env`, the site might use another database.
+            except Exception:
+                continue  # The statement needs one that was left out, or its server, as `import uwsgi` does.
         return False
 
     def _step(self, statement: ast.stmt) -> bool:
@@ -59,8 +62,12 @@ class _Reader:
             case ast.If(test, body, otherwise) if _only_prepares(test):
                 return self.follow(body if self._execute(test) else otherwise)
             case ast.Try(body, _, otherwise):
-                with contextlib.suppress(Exception):
+                with contextlib.suppress(OSError):
                     return self.follow(body + otherwise)
+            case ast.Assign([ast.Name()], ast.Name() | ast.Attribute(ast.Name())) if self._imports_in(
+                statement
+            ):
+                pass  # This is such as `application = server.app`, and the module may be anything.
             case ast.Assign() | ast.AnnAssign() | ast.AugAssign() | ast.Expr() if _only_prepares(statement):
                 self._execute(statement)
             case ast.Assign() | ast.AnnAssign() | ast.Expr() | ast.Return() | ast.Raise():
@@ -70,9 +77,12 @@ class _Reader:
                 )
         return False
 
+    def _imports_in(self, node: ast.AST) -> set[str]:
+        """The names in it whose imports have not been carried out yet."""
+        return {each.id for each in ast.walk(node) if isinstance(each, ast.Name)} & self._imports.keys()
+
     def _execute(self, node: ast.stmt | ast.expr) -> object:
-        used = [each.id for each in ast.walk(node) if isinstance(each, ast.Name)]
-        body = [self._imports.pop(name) for name in dict.fromkeys(used) if name in self._imports]
+        body = [self._imports.pop(name) for name in self._imports_in(node)]
         file = self._names["__file__"]
         if isinstance(node, ast.stmt):
             body.append(node)

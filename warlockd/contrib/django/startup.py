@@ -69,8 +69,15 @@ def set_up() -> None:
             "a test has started this run, which would use the site's real database: enqueue the task with "
             "Django, and call the backend's run_all()"
         )
+    path = sys.path[:]
     if not _is_configured():
         _configure()
+    from django.conf import settings
+
+    settings.INSTALLED_APPS  # noqa: B018
+    # The caller's path has what its entry point and settings add. A longer one would be another context.
+    if set(sys.path) == set(path):
+        sys.path[:] = path
     django.setup()
 
 
