@@ -24,13 +24,10 @@ class Context:
     """This process's context as it was at one moment, encoded."""
 
     def __init__(self, facts: tuple[Any, ...]) -> None:
-        directory, path, variables, extra, (umask, no_new_privs), *_ = facts
-        self.facts = (
-            directory,
-            list(path),
-            variables := None if variables is None else dict(variables),
-            *facts[3:],
-        )
+        directory, path, variables, extra, (umask, no_new_privs), _ = facts
+        variables = None if variables is None else dict(variables)
+        self.facts = (directory, list(path), variables, *facts[3:])
+        """A copy of what it was made from."""
         self.interpreter = interpreter = find_interpreter()
         self.members = b',"context":%b,"inherited":{"umask":%d,"no_new_privs":%b,"environment":%b}' % (
             _encode_place({"python": interpreter.python, "directory": directory, "path": interpreter.path}),

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import pickle
+import subprocess
 import sys
 
 import pytest
@@ -105,6 +106,13 @@ def test_a_frozen_program_can_run_only_commands_and_an_apps_functions(daemon, sh
         shared.client.exec("builtins:len", ["abc"])
     assert daemon.run("builtins:len", "abc").result == 3
     assert shared.run(Command("pwd")).output == f"{os.getcwd()}\n"
+
+
+def test_a_home_that_the_callers_python_ignores_is_left_out(shared):
+    code = f"import warlockd; print(warlockd.Client({shared.socket!r}).exec('builtins:int', ['7']))"
+    argv, env = [sys.executable, "-I", "-c", code], os.environ | {"PYTHONHOME": "/nowhere"}
+    task_id = subprocess.check_output(argv, env=env, text=True, timeout=PATIENCE).strip()
+    assert shared.client.wait(task_id, PATIENCE).result == 7
 
 
 def test_a_deleted_virtualenv_is_refused(shared, tmp_path):

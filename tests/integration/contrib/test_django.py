@@ -144,6 +144,41 @@ def test_an_entry_point_with_green_threads_leaves_the_site_preloaded(daemon):
     assert site.enqueue("preloaded.enqueue()").result is True
 
 
+def test_a_run_repeats_no_work_of_the_entry_point_and_keeps_the_callers_path(daemon):
+    site = Site(daemon)
+    manage, log = site.folder / "manage.py", site.folder / "work.log"
+    first = f"import sys; sys.path.append('/apps'); open({str(log)!r}, 'a').write('worked')\n"
+    manage.write_text(first + manage.read_text())
+    with (site.folder / "library/tasks.py").open("a") as file:
+        file.write("@task\ndef count_entries(): return sys.path.count('/apps')\n")
+    daemon.start()
+    assert (site.enqueue("count_entries.enqueue()").result, log.read_text()) == (1, "worked")
+
+
+def test_a_client_that_connects_during_the_set_up_leaves_the_site_preloaded(daemon):
+    site = Site(daemon)
+    with (site.folder / "library/models.py").open("a") as file:
+        file.write("import warlockd; client = warlockd.Client().connect()\n")
+    daemon.start()
+    assert site.enqueue("preloaded.enqueue()").result is True
+
+
+def test_a_task_in_the_module_that_configures_django(site):
+    source = """
+        import django
+        from django.conf import settings
+        settings.configure(TASKS={"default": {"BACKEND": "warlockd.contrib.django.Backend"}}, KEY="hush-hush")
+        django.setup()
+        from mysite.tasks_api import task
+        @task
+        def measure(): return len(settings.KEY)
+    """
+    write(site.folder / "single.py", source)
+    task_id = site.python("-c", "import single; print(single.measure.enqueue().id)").strip()
+    task = site.daemon.client.wait(task_id, PATIENCE)
+    assert task.result == 9, task.error
+
+
 def test_a_task_as_version_0_1_stored_it(site):
     """That version named a task by its action, preloaded nothing, and noted the class in the traceback."""
     script = """

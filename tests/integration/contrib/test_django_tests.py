@@ -26,6 +26,16 @@ def test_a_daemon_on_purpose_gets_plain_tasks_but_not_the_database(db, warlockd_
     refused = warlockd_client.wait(Client().exec(tasks.add_book, ["Real"]), 30)
     assert "real database" in refused.error
 """
+IN_PRODUCTION = """
+import os, subprocess, sys, django
+os.environ["DJANGO_SETTINGS_MODULE"] = "mysite.settings"
+django.setup()
+from library import tasks
+import django.test.runner, pytest, pytest_django.plugin
+{before}
+subprocess.run([sys.executable, "-c", "import warlockd; warlockd.Client().exec_delay(3600, 'os:getpid')"])
+tasks.origin.enqueue()
+"""
 
 
 @pytest.fixture(scope="module")
@@ -53,3 +63,24 @@ def test_pytest_django(site):
     ]
     assert "15 passed" in site.python("-m", "pytest", *options, "library/tests.py", "test_with_fixtures.py")
     assert (site.daemon.client.tasks(), site.titles()) == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("before", "count"),
+    [
+        ("django.test.utils.setup_test_environment()", 2),
+        ("django.core.management.call_command('test', 'library', verbosity=0)", 2),
+        (
+            "django.test.utils.setup_test_environment(); django.test.utils.setup_databases(0, False); "
+            "tasks.origin.enqueue()",
+            0,
+        ),
+    ],
+)
+def test_a_program_that_uses_the_tools_for_testing_is_diverted_only_with_a_test_database(
+    daemon, before, count
+):
+    site = Site(daemon)
+    daemon.start()
+    site.python("-c", IN_PRODUCTION.format(before=before))
+    assert len(daemon.client.tasks()) == count
