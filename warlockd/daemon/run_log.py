@@ -46,10 +46,23 @@ class RunLog:
             level = Level.WARN
             text += f", to run again in {format_duration(retry_delay)}" if retry_delay else ", to run again"
         if run.error:
-            *traceback, last_line = run.error.split("\n")
-            self._log.quote(level, self.speaker, traceback, self.fields)
-            text += f": {last_line}"
+            lines = run.error.split("\n")
+            headline = _headline(run.error) if run.status is Status.ERROR else lines[-1]
+            self._log.quote(level, self.speaker, lines[:-1] if headline == lines[-1] else lines, self.fields)
+            text += f": {headline}"
         self.say(level, text, run.status)
+
+
+def _headline(error: str) -> str:
+    """The line that names the exception. Notes, more of its message or a group's members may follow."""
+    headline, is_in_frames = None, False
+    for line in error.split("\n"):
+        line = line.removeprefix("  | ")  # An exception group has a margin.
+        if line.startswith('  File "'):
+            is_in_frames = True
+        elif is_in_frames and not line.startswith(" "):
+            headline, is_in_frames = line, False
+    return headline or error.rpartition("\n")[2]
 
 
 @lru_cache(64)
