@@ -235,6 +235,8 @@ class ClientMethods(BaseClient):
         until: datetime | None = None,
     ) -> list[str]:
         """Cancels every unfinished task that matches the filters of `tasks`, and returns their ids."""
+        if app is None and isinstance(tag, str) and "/" not in tag:  # Each app has tags of its own.
+            app = self._app or os.environ.get("WARLOCKD_APP") or None
         where = task_filter(status, tag, app, queue, since, until)
         return await read_pages(self._transport, "cancel_where", {"where": where}, str)
 

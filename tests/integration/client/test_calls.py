@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.daemon import Daemon
 from tests.support.waiting import PATIENCE
-from warlockd import Command, DuplicateTag, InvalidTask, UnknownTask, WarlockdError
+from warlockd import Client, Command, DuplicateTag, InvalidTask, UnknownTask, WarlockdError
 
 
 @pytest.fixture(scope="module")
@@ -238,3 +238,16 @@ def test_errors_can_be_copied_and_pickled(kind):
     error = kind("what and how", "1234")
     for twin in (error, copy.copy(error), copy.deepcopy(error), pickle.loads(pickle.dumps(error))):
         assert (type(twin), str(twin), twin.task_id) == (kind, "what and how", "1234")
+
+
+def test_cancelling_by_tag_means_the_one_in_the_clients_app(daemon):
+    for name in ("staging", "production"):
+        daemon.add_app(name, app={"path": "."})
+    daemon.start()
+    with (
+        Client(daemon.socket, app="staging") as staging,
+        Client(daemon.socket, app="production") as production,
+    ):
+        own, other = (each.interval(3600, "os:getpid", tag="report") for each in (staging, production))
+        assert staging.cancel_tasks(tag="report") == [own]
+        assert staging.cancel_tasks(tag="report", app="production") == [other]
