@@ -5,6 +5,7 @@ import gc
 import os
 import signal
 import sys
+import time
 from collections.abc import Callable
 
 from warlockd.config.files import working_directory
@@ -12,6 +13,28 @@ from warlockd.config.load import ConfigSource
 from warlockd.daemon.daemon import Daemon
 from warlockd.host.clock import Clock
 from warlockd.host.processes import raise_file_limit, restore_file_limit
+
+_SLOW_COLLECTION = 0.02
+"""In seconds of CPU time."""
+
+
+class _Freezer:
+    """Keeps collections short however many requests are open, by exempting what has survived a slow one.
+
+    Reference counts still free those objects. A cycle among them is never freed, so a quick collection
+    exempts nothing.
+    """
+
+    def __init__(self) -> None:
+        self._began = 0.0
+
+    def __call__(self, phase: str, details: dict[str, int]) -> None:
+        if details["generation"] < 2:
+            return
+        if phase == "start":
+            self._began = time.thread_time()
+        elif time.thread_time() - self._began > _SLOW_COLLECTION:
+            gc.freeze()
 
 
 def run(
@@ -38,6 +61,7 @@ def run(
         raise_file_limit()
         daemon = Daemon(source, config, clock or Clock(), log_file, pidfile)
         gc.freeze()
+        gc.callbacks.append(_Freezer())
         gc.enable()
         announce()
         daemon.serve()
