@@ -89,7 +89,7 @@ def test_overlap_never_piles_up(stage):
 
 
 def test_retries_are_one_execution_and_the_schedule_goes_on(stage):
-    stage.configure(schedule("job", MINUTELY, "hold", retries=1), task={"retry": 100, "max_retry_delay": 100})
+    stage.configure(schedule("job", MINUTELY, "hold", retries=1), task={"retry": 90})
     stage.start("12:00")
     assert stage.go_to("12:01") == ["job 12:01"]
     stage.release("job", FAIL)
