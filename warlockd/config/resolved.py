@@ -4,14 +4,14 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 from warlockd.model import MAIN_APP, Action, Level, printable
 from warlockd.schedule.entry import Entry
 from warlockd.schedule.project import Project
 
 
-@dataclass(frozen=True)
-class Problem:
+class Problem(NamedTuple):
     """One thing wrong in one file."""
 
     file: str
