@@ -233,3 +233,25 @@ def printable(text: str) -> str:
         lambda control: ascii(control[0])[1:-1],
         text,
     )
+
+
+def headline(error: str) -> str:
+    """The line that names the exception, or else the last. The start of the error may have been cut off.
+
+    Notes, more of the message or an exception group's members may follow that line.
+    """
+    lines = error.strip("\n").split("\n")
+    # A group is drawn with margins and rules. If its own line is cut off, its last member stands for it.
+    outer = [line.removeprefix("  | ") for line in lines]
+    inner = [re.sub(r"^ +\| ", "", line) for line in lines if not re.match(r" +\+[-+]", line)]
+    return _line_after_frames(outer) or _line_after_frames(inner) or (inner or lines)[-1]
+
+
+def _line_after_frames(lines: list[str]) -> str | None:
+    found, is_in_frames = None, False
+    for line in lines:
+        if line.startswith('  File "'):
+            is_in_frames = True
+        elif is_in_frames and not line.startswith(" "):
+            found, is_in_frames = line, False
+    return found

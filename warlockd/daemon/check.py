@@ -21,7 +21,7 @@ from warlockd.execution.output import Output
 from warlockd.host.clock import Clock
 from warlockd.host.log import Log
 from warlockd.host.loop import Loop
-from warlockd.model import Action, Command, Level, Status
+from warlockd.model import Action, Command, Level, Status, headline
 from warlockd.runner.trust import AppUser
 from warlockd.store.records import Kind, Payload, Task, encode_action
 
@@ -115,7 +115,7 @@ class Checker:
         self.problems += map(problem, self._log.errors)
         self._log.errors.clear()
         if outcome.status is not Status.COMPLETE or not outcome.result:
-            cause = (outcome.error or "it exited early").split("\n")[-1]
+            cause = headline(outcome.error or "it exited early")
             if identity.user == app.user:
                 self.problems.append(problem(f"app: no run would get as far as its action: {cause}"))
             else:

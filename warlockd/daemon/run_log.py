@@ -4,7 +4,16 @@ import re
 from functools import lru_cache
 
 from warlockd.host.log import Fields, Log, fields_for
-from warlockd.model import Command, Level, Status, format_duration, format_size, printable, public_name
+from warlockd.model import (
+    Command,
+    Level,
+    Status,
+    format_duration,
+    format_size,
+    headline,
+    printable,
+    public_name,
+)
 from warlockd.store.records import Kind, Payload, Run, Task
 
 _ENDINGS = {
@@ -47,22 +56,10 @@ class RunLog:
             text += f", to run again in {format_duration(retry_delay)}" if retry_delay else ", to run again"
         if run.error:
             lines = run.error.split("\n")
-            headline = _headline(run.error) if run.status is Status.ERROR else lines[-1]
-            self._log.quote(level, self.speaker, lines[:-1] if headline == lines[-1] else lines, self.fields)
-            text += f": {headline}"
+            summary = headline(run.error) if run.status is Status.ERROR else lines[-1]
+            self._log.quote(level, self.speaker, lines[:-1] if summary == lines[-1] else lines, self.fields)
+            text += f": {summary}"
         self.say(level, text, run.status)
-
-
-def _headline(error: str) -> str:
-    """The line that names the exception. Notes, more of its message or a group's members may follow."""
-    headline, is_in_frames = None, False
-    for line in error.split("\n"):
-        line = line.removeprefix("  | ")  # An exception group has a margin.
-        if line.startswith('  File "'):
-            is_in_frames = True
-        elif is_in_frames and not line.startswith(" "):
-            headline, is_in_frames = line, False
-    return headline or error.rpartition("\n")[2]
 
 
 @lru_cache(64)

@@ -5,7 +5,7 @@ import signal
 from typing import TYPE_CHECKING
 
 from warlockd.client.results import Run, Task
-from warlockd.model import Status, format_duration, format_size
+from warlockd.model import Status, format_duration, format_size, headline
 from warlockd.protocol import SHORT_ID
 from warlockd.reports.clock import Clock
 from warlockd.schedule.words import count
@@ -37,8 +37,8 @@ def took(run: Task | Run) -> str | None:
 
 
 def cause(run: Task | Run) -> str:
-    """The last line of the run's error, which in a traceback names the exception."""
-    return lines_of((run.error or "").strip())[-1]
+    """The run's error in one line."""
+    return lines_of(headline((run.error or "").rstrip()).strip())[-1]
 
 
 def usage(run: Task | Run) -> list[str]:
