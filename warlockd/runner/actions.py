@@ -37,6 +37,8 @@ def call(
     termination: Termination | None = None,
 ) -> object:
     result = find(action)(*params, **kwargs)
+    if result is None:
+        return None
     if hasattr(type(result), "__await__"):
         return _run_async(result, termination or Termination())
     if isinstance(result, _GENERATORS):
@@ -95,7 +97,9 @@ def find(action: "dict[str, Any]") -> "Any":
 
 
 def _get_attribute(owner: "Any", name: str) -> "Any":
-    if isinstance(owner, ModuleType) and not hasattr(owner, name):
+    if isinstance(owner, ModuleType):
+        if hasattr(owner, name):
+            return getattr(owner, name)
         # `App\Models\Report::daily` may be laid out as in PHP, with the class in App/Models/Report.py.
         namesake = getattr(owner, owner.__name__.rpartition(".")[2], None)
         if isinstance(namesake, type):

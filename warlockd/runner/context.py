@@ -32,6 +32,7 @@ class Run:
     def __init__(self, max_message: int) -> None:
         self._max_message = max_message
         self._renew_lock()
+        os.register_at_fork(after_in_child=self._renew_lock)
 
     @property
     def due(self) -> "datetime":

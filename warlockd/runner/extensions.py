@@ -3,12 +3,12 @@
 An object such as a dbm file has no finalizer, and saves only as it is freed. A script's exit frees it by
 tearing down every module, and a small run that has loaded such an extension does the same. After large
 imports that would add half to the run's time, and after a preload far more. There the run first drops the
-app's own global variables, and exits in full only if a file is still open for writing.
+app's own global variables, and exits in full only if a file is still open for writing. If none is, it leaves
+through C's `exit`, so that the libraries' exit handlers still run.
 """
 
 import _io
 import ctypes
-import fcntl
 import gc
 import os
 import stat
@@ -23,9 +23,10 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
     from typing import Any
 
-_STANDARD_SAVERS = frozenset({"_dbm", "_gdbm", "_sqlite3"})
+_STANDARD_SAVERS = ("_dbm", "_gdbm", "_sqlite3")
 _STANDARD_FOLDER = os.path.dirname(os.__file__) + "/"
 _MANY_MODULES = 200
+_F_GETFL = 3
 _INERT_TYPES = (type, FunctionType, ModuleType, str, bytes, int, float)
 
 
@@ -44,20 +45,20 @@ class Extensions:
                 names = [key for key, value in scope.items() if not issubclass(type(value), _INERT_TYPES)]
                 self._variables.append((scope, len(scope), names))
 
-    def is_needed(self, objects: "list[Any]", kinds: set[type]) -> bool:
-        """Whether this process has code in C that may have something to save."""
+    def has_foreign_code(self, objects: "list[Any]", kinds: set[type]) -> bool:
+        """Whether this process has loaded code in C from outside the standard library."""
         if self._is_any_loaded or (ctypes.CDLL in kinds and _has_library(objects)):
             return True
         return len(sys.modules) != self._known and _has_extension(self._list_imported())
 
-    def release(self, objects: "list[Any]", kinds: set[type], action_module: str) -> bool:
+    def release(self, objects: "list[Any]", action_module: str) -> bool:
         """Frees what it can. Returns whether only a full exit can free the rest. `objects` is emptied."""
         is_small = not self._has_preload and len(sys.modules) < _MANY_MODULES
         # A daemon thread would go on without its variables, whereas a full exit stops it first.
         if is_small or len(sys._current_frames()) > 1:
             return True
         flushed = {item.fileno() for item in objects if type(item) is _io.FileIO and not item.closed}
-        _close_databases(objects, kinds)
+        _close_databases(objects)
         objects.clear()
         # The action's module is the app's even if it is installed, unless the runner itself may need it.
         own = [] if action_module.partition(".")[0] in sys.stdlib_module_names else [action_module]
@@ -72,6 +73,10 @@ class Extensions:
 
     def _list_imported(self) -> list[str]:
         return list(islice(reversed(sys.modules), max(0, len(sys.modules) - self._known)))
+
+
+def has_standard_saver() -> bool:
+    return not sys.modules.keys().isdisjoint(_STANDARD_SAVERS)
 
 
 def _globals_of(name: str) -> "dict[str, Any]":
@@ -89,8 +94,6 @@ def _is_apps(name: str) -> bool:
 
 def _has_extension(names: "Iterable[str]") -> bool:
     for name in names:
-        if name in _STANDARD_SAVERS:
-            return True
         if name not in sys.stdlib_module_names and str(_globals_of(name).get("__file__")).endswith(".so"):
             return True
     return False
@@ -100,10 +103,10 @@ def _has_library(objects: "list[Any]") -> bool:
     return any(type(item) is ctypes.CDLL and item is not libc and item._name for item in objects)
 
 
-def _close_databases(objects: "list[Any]", kinds: set[type]) -> None:
+def _close_databases(objects: "list[Any]") -> None:
     """A framework holds its SQLite connection out of reach, which would make every run exit in full."""
     if sqlite := sys.modules.get("_sqlite3"):
-        wanted = {kind for kind in kinds if issubclass(kind, sqlite.Connection)}
+        wanted = {kind for kind in set(map(type, objects)) if issubclass(kind, sqlite.Connection)}
         for connection in [item for item in objects if type(item) in wanted]:
             try:
                 connection.close()
@@ -120,7 +123,7 @@ def _drop(scope: "dict[str, Any]", names: list[str]) -> None:
 def _is_being_written(fd: int) -> bool:
     """Logs do not count, since a file that is open for appending is seldom more than that."""
     try:
-        flags, status = fcntl.fcntl(fd, fcntl.F_GETFL), os.fstat(fd)
+        flags, status = libc.fcntl(fd, _F_GETFL), os.fstat(fd)
     except OSError:
         return False
     is_file = stat.S_ISREG(status.st_mode) and status.st_nlink > 0

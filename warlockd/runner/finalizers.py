@@ -5,7 +5,7 @@ import ctypes
 import sys
 from _weakref import ref
 from gc import get_referents
-from types import FunctionType, GeneratorType, ModuleType
+from types import BuiltinFunctionType, CellType, FunctionType, GeneratorType, MethodType, ModuleType
 
 from .libc import libc
 
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 _BUFFER_TYPES = {_io.BufferedWriter, _io.BufferedRandom}
 _PLAIN_TYPES = {*_BUFFER_TYPES, _io.TextIOWrapper, _io.BufferedReader, _io.FileIO, _io.BytesIO, _io.StringIO}
+_COMMON_TYPES = {list, tuple, dict, set, FunctionType, MethodType, BuiltinFunctionType, CellType}
+"""These have no finalizer. Asking them would raise exceptions, which cost a runner several pages."""
 _SEARCH_DEPTH = 4
 _SEARCH_WIDTH = 200
 _MAX_ORDERED = 5000
@@ -27,7 +29,7 @@ _finalize = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyObject_CallFinalizer",
 def with_finalizers(objects: "list[Any]", kinds: set[type]) -> "list[Any]":
     """`kinds` are the types of the objects."""
     wanted = set()
-    for kind in kinds:
+    for kind in kinds - _COMMON_TYPES:
         if hasattr(kind, "__del__"):
             wanted.add(kind)
     return [item for item in objects if type(item) in wanted] if wanted else []

@@ -7,13 +7,14 @@ import sys
 
 _STARTING_MODULES = set(sys.modules)
 
-import _signal  # type: ignore[import-not-found]
 import _socket
 import gc
 import json
 import os
 import select
 import time
+from _signal import SIGCHLD, SIGCONT, set_wakeup_fd, signal  # type: ignore[import-not-found]
+from os import close
 
 from . import django_site, environment, orphans, staleness
 from .context import _text
@@ -85,6 +86,10 @@ def _exec_again(script: str, setup: "Setup", variables: dict[str, str]) -> "NoRe
     os.execve(sys.executable, [sys.executable, script], variables)
 
 
+def _wake_up(*_: object) -> None:
+    """A signal is written to the wake-up pipe only if it has a handler."""
+
+
 class ForkServer:
     """Serves the daemon's requests, `fork`, `sweep` and `leave`, until the daemon closes the channel."""
 
@@ -99,14 +104,14 @@ class ForkServer:
         self._swept: set[int] = set()
         self._runner = Runner(setup)
         self._wake_up = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        self._apps_handler = _signal.signal(_signal.SIGCHLD, lambda *_: None)
-        _signal.set_wakeup_fd(self._wake_up[1], warn_on_full_buffer=False)
+        self._apps_handler = signal(SIGCHLD, _wake_up)
+        set_wakeup_fd(self._wake_up[1], warn_on_full_buffer=False)
 
     def serve(self) -> "NoReturn":
         # If the daemon dies, this process must live on to kill the runs, even if one of them has stopped it.
-        orphans.on_parent_death(_signal.SIGCONT)
-        gc.collect()
+        orphans.on_parent_death(SIGCONT)
         self._runner.rehearse()
+        gc.collect()  # This also empties the free lists, whose objects are spread over many pages.
         gc.freeze()  # A collection in a runner would otherwise copy every page that holds an object.
         poll = select.poll()
         poll.register(_CHANNEL, select.POLLIN)
@@ -143,36 +148,31 @@ class ForkServer:
             self._report({"op": "forkfailed", "reason": getattr(error, "strerror", "Too many open files")})
         else:
             if pid == 0:
-                self._reset_after_fork()
-                self._runner.main(channel, output, self._pid)
+                self._become_runner(channel, output)
             self._runners.add(pid)
             self._channel.send(b'{"op":"forked","pid":%d}' % pid)
         for fd in fds:
-            os.close(fd)
+            close(fd)
 
-    def _reset_after_fork(self) -> None:
+    def _become_runner(self, channel: int, output: int) -> "NoReturn":
         """Drops the fork server's descriptors and signal handling, which a new runner must not keep."""
-        _signal.set_wakeup_fd(-1)
-        _signal.signal(_signal.SIGCHLD, self._apps_handler)
-        os.close(self._channel.detach())
-        os.close(self._wake_up[0])
-        os.close(self._wake_up[1])
+        set_wakeup_fd(-1)
+        signal(SIGCHLD, self._apps_handler)
+        close(self._channel.detach())
+        close(self._wake_up[0])
+        close(self._wake_up[1])
+        self._runner.main(channel, output, self._pid)
 
     def _reap(self) -> None:
         os.read(self._wake_up[0], 256)
         while True:
-            try:
-                pid, status, usage = orphans.wait(-1, os.WNOHANG)
-            except ChildProcessError:
-                break
+            pid, end = orphans.reap(-1)
             if not pid:
                 break
             if pid in self._runners:
                 self._runners.remove(pid)
                 self._keepers.discard(pid)
-                self._channel.send(
-                    b'{"op":"exited","pid":%d,%b}' % (pid, orphans.describe_exit(status, usage))
-                )
+                self._channel.send(b'{"op":"exited","pid":%d,%b}' % (pid, end))
         if self._sweeps:
             self._sweep()
 

@@ -59,12 +59,12 @@ def _keep(runner: int, run: "Run") -> None:
     os.waitid(os.P_PID, runner, os.WEXITED | os.WNOWAIT)
     for number in _SIGNALS:
         _signal.signal(number, _signal.SIG_IGN)
-    _, status, usage = orphans.wait(runner, 0)
+    _, end = orphans.reap(runner)
 
     output = os.open("/proc/self/fd/1", os.O_RDONLY)
     os.closerange(1, 3)
     os.chdir("/")
-    run._send(b'{"op":"left",%b}\n' % orphans.describe_exit(status, usage))
+    run._send(b'{"op":"left",%b}\n' % end)
     _read_to_end(run._channel)
     _signal.signal(_signal.SIGCHLD, _signal.SIG_IGN)  # The kernel then reaps each child.
     _read_to_end(output)

@@ -6,9 +6,9 @@ until it has none kills all its descendants.
 """
 
 import _signal  # type: ignore[import-not-found]
+import ctypes
 import os
 import resource
-import sys
 
 from .libc import libc
 
@@ -22,14 +22,17 @@ RLIMIT_LOCKS = 10
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _PEEK = os.WEXITED | os.WNOHANG | os.WNOWAIT
+_prctl = libc.prctl
+_status = (ctypes.c_int * 1)()
+_usage = (ctypes.c_long * 64)()
 
 
 def adopt_orphans() -> None:
-    libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def on_parent_death(signal: int) -> None:
-    libc.prctl(_PR_SET_PDEATHSIG, signal, 0, 0, 0)
+    _prctl(_PR_SET_PDEATHSIG, signal, 0, 0, 0)
 
 
 def unmark() -> None:
@@ -38,32 +41,23 @@ def unmark() -> None:
     resource.setrlimit(RLIMIT_LOCKS, (hard, hard))
 
 
-def wait(pid: int, options: int) -> "tuple[int, int, resource.struct_rusage]":
-    """`wait4` imports `resource` at each call, and the app may have its own module of that name."""
-    apps_module = sys.modules.get("resource")
-    if apps_module is resource:
-        return os.wait4(pid, options)
-    sys.modules["resource"] = resource
-    try:
-        return os.wait4(pid, options)
-    finally:
-        del sys.modules["resource"]
-        if apps_module:
-            sys.modules["resource"] = apps_module
+def reap(pid: int) -> tuple[int, bytes]:
+    """Reaps that child, or any for -1. Returns its pid, 0 if it lives, and JSON members about its exit.
 
-
-def describe_exit(status: int, usage: "resource.struct_rusage") -> bytes:
-    """The members of a report about an exit, as JSON."""
-    facts = (os.waitstatus_to_exitcode(status), (usage[0] + usage[1]) * 1e6 + 0.5, usage[2] * 1024)
-    return b'"code":%d,"cpu":%de-6,"memory":%d' % facts
+    `os.wait4` would import `resource` at each call, and the app may have its own module of that name.
+    """
+    pid = libc.wait4(pid, _status, os.WNOHANG, _usage)
+    if pid <= 0:
+        return 0, b""
+    user, user_micro, system, system_micro, kibibytes = _usage[:5]
+    cpu = (user + system) * 1_000_000 + user_micro + system_micro
+    code = os.waitstatus_to_exitcode(_status[0])
+    return pid, b'"code":%d,"cpu":%de-6,"memory":%d' % (code, cpu, kibibytes * 1024)
 
 
 def has_children() -> bool:
-    try:
-        os.waitid(os.P_ALL, 0, _PEEK)
-    except ChildProcessError:
-        return False
-    return True
+    # `os.waitid` would raise an exception, which costs a runner several pages.
+    return not libc.waitid(os.P_ALL, 0, None, _PEEK)
 
 
 def children() -> dict[int, bool]:

@@ -1,33 +1,37 @@
 """A runner: a process that is forked ahead of need, waits for one job, runs it, reports and exits."""
 
-import _signal  # type: ignore[import-not-found]
 import _socket
-import gc
 import json
 import os
 import resource
 import sys
+from _signal import SIGKILL, SIGTERM  # type: ignore[import-not-found]
+from os import close, dup2, getpid, getppid, setsid
 
-from . import actions, environment, failures, keeper, orphans, reports, script, shutdown, staleness
+from . import actions, environment, failures, keeper, reports, script, shutdown, staleness
 from .context import Run, _text
 from .environment import CannotStart
 from .finalizers import flush
+from .libc import has_input
+from .orphans import adopt_orphans, has_children, on_parent_death
 from .termination import Cancelled, Termination
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any, NoReturn
 
     from .inputs import Job, Setup
 
 _WARM_UP_JOB = (
     b'{"id":"","tag":null,"attempt":1,"catchup":false,"due":1700000000.1234567,"rlimits":{},'
+    b'"verify":true,'
     b'"env":{"WARLOCKD_TASK_ID":"","WARLOCKD_DUE":""},'
     b'"bootstrap":null,"action":{"module":"sys","attributes":["exception"]},"params":[],"kwargs":{},'
     b'"params_types":null,"kwargs_types":null,"stdin":null,"leave_running":false,"command_setup":null}'
 )
 _REHEARSALS = 12
-_TERMINATED = 128 + _signal.SIGTERM
+_TERMINATED = 128 + SIGTERM
 _decoder = json.JSONDecoder()
 
 
@@ -39,7 +43,7 @@ class Runner:
         self._termination = Termination()
         self._shutdown = shutdown.Shutdown(setup["preload"])
         self._run = Run(setup["max_message"])
-        self._exits_in_full = False
+        self._exit: Callable[[int], NoReturn] = os._exit
         script.stand_in(setup["supplied"])
 
     def rehearse(self) -> None:
@@ -49,12 +53,11 @@ class Runner:
         such write would copy a page.
         """
         near, far = _socket.socketpair()
-        self._run._connect(far.fileno())
-        some_stamps = dict(list(self._setup["stamps"].items())[:20])
+        stamps = {"/": staleness.stamp_identity("/"), sys.executable: staleness.stamp(sys.executable)}
         for _ in range(_REHEARSALS):
             near.send(_WARM_UP_JOB + b"\n!")
-            self._run_job(self._load_job(_read_job(far.fileno())[0]), [])
-            staleness.are_current(some_stamps)
+            if job := self._take_job(far.fileno(), stamps):
+                self._run_job(job, [])
             self._termination.rehearse()
             self._shutdown.rehearse()
             self._report(b"")
@@ -65,44 +68,38 @@ class Runner:
     def main(self, channel: int, output: int, fork_server: int) -> "NoReturn":
         exit_code = 1
         try:
-            orphans.on_parent_death(_signal.SIGKILL)
-            if os.getppid() == fork_server:  # If the fork server has already died, no signal will come.
-                self._isolate(output)
-                exit_code = self._serve(channel)
+            on_parent_death(SIGKILL)
+            if getppid() == fork_server:  # If the fork server has already died, no signal will come.
+                setsid()
+                adopt_orphans()
+                dup2(output, 1)
+                dup2(output, 2)
+                close(output)
+                sys.warlockd_run = self._run  # type: ignore[attr-defined]
+                job = self._take_job(channel, self._setup["stamps"])
+                exit_code = self._serve(job) if job else 0
         finally:
-            if not self._exits_in_full:
-                os._exit(exit_code)
-        gc.unfreeze()
-        sys.exit(exit_code)
+            self._exit(exit_code)
 
-    def _isolate(self, output: int) -> None:
-        os.setsid()
-        orphans.adopt_orphans()
-        os.dup2(output, 1)
-        os.dup2(output, 2)
-        os.close(output)
-
-    def _serve(self, channel: int) -> int:
-        run = sys.warlockd_run = self._run  # type: ignore[attr-defined]
-        run._connect(channel)
-        os.register_at_fork(after_in_child=run._renew_lock)
-        # A dummy job takes the fork's page faults now, so that the real job starts sooner.
-        self._run_job(self._load_job(_WARM_UP_JOB), [])
-
+    def _take_job(self, channel: int, stamps: staleness.Stamps) -> "Job | None":
+        """Returns once the job may start, or with None if it is not to run here."""
+        self._run._connect(channel)
+        if not has_input(channel):
+            # A dummy job takes the fork's page faults now, so that the real job starts sooner.
+            self._run_job(self._load_job(_WARM_UP_JOB), [])
         line, may_start = _read_job(channel)
         if not line:
-            return 0
+            return None
         job = self._load_job(line)
-        del line
-        if job["verify"] and not staleness.are_current(self._setup["stamps"]):
-            run._send(b'{"op":"stale"}\n')
-            return 0
-        if not (may_start or os.read(channel, 1)):
-            return 0
+        if job["verify"] and not staleness.are_current(stamps):
+            self._run._send(b'{"op":"stale"}\n')
+            return None
+        return job if may_start or os.read(channel, 1) else None
 
+    def _serve(self, job: "Job") -> int:
         if job["leave_running"]:
-            keeper.fork_below_keeper(run)
-        pid = os.getpid()
+            keeper.fork_below_keeper(self._run)
+        pid = getpid()
         self._termination.install()
         exit_code, report = self._run_job(job, self._setup["preload"])
         try:
@@ -112,17 +109,17 @@ class Runner:
                 if not exit_code:
                     exit_code, report = _TERMINATED, reports.UNWOUND
             finally:
-                self._exits_in_full = self._shutdown.clean_up(job["action"].get("module", ""))
+                self._exit = self._shutdown.clean_up(job["action"].get("module", ""))
         except BaseException:
             # The clean-up ran out of memory or was interrupted, but the task's report still holds.
             flush()
-        if os.getpid() == pid:  # A child that the task forked may return here too, and must not report.
+        if getpid() == pid:  # A child that the task forked may return here too, and must not report.
             self._report(report)
         return exit_code
 
     def _report(self, report: bytes) -> None:
         try:
-            self._run._send(report if orphans.has_children() else report + reports.ALONE)
+            self._run._send(report if has_children() else report + reports.ALONE)
         except OSError:
             return  # The task closed every descriptor, as a script may.
 

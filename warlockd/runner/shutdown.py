@@ -1,17 +1,21 @@
 """The observable parts of an interpreter's exit. They cost a tenth as much as a full exit."""
 
-import atexit
-import gc
 import os
 import sys
 import time
+from atexit import _run_exitfuncs
+from gc import get_objects, unfreeze
 from io import FileIO
 
 from . import finalizers
-from .extensions import Extensions
+from .extensions import Extensions, has_standard_saver
+from .libc import exit_with_handlers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import NoReturn
+
     from .termination import Termination
 
 # `multiprocessing` starts these processes. Each row has a module, and the attributes for a pipe and a pid.
@@ -25,7 +29,7 @@ class Shutdown:
     """Ends a run. The fork server makes it, and notes its own objects, which a run's collector cannot see."""
 
     def __init__(self, preload: list[str]) -> None:
-        objects = gc.get_objects()
+        objects = get_objects()
         inherited = finalizers.with_finalizers(objects, set(map(type, objects)))
         finalizers.flush(inherited)  # Each runner would otherwise write its own copy of the buffered data.
         streams = [sys.__stdin__, sys.__stdout__, sys.__stderr__]
@@ -39,27 +43,33 @@ class Shutdown:
 
     def rehearse(self) -> None:
         objects = [self, [], (), {}, self.rehearse, lambda: None]
-        finalizers.finalize(finalizers.with_finalizers(objects, set(map(type, objects))))
-        self._extensions.is_needed(objects, set())
+        self._finalize(objects, [])
 
-    def clean_up(self, action_module: str) -> bool:
-        """Runs exit handlers and finalizers, and flushes files. Returns whether a full exit must follow."""
-        atexit._run_exitfuncs()
+    def clean_up(self, action_module: str) -> "Callable[[int], NoReturn]":
+        """Runs exit handlers and finalizers, and flushes files. Returns the function to exit with."""
+        _run_exitfuncs()
         if "multiprocessing" in sys.modules:
             _stop_helpers()
-        objects = gc.get_objects()
-        kinds = set(map(type, objects))
-        finalizers.finalize(self._find_finalizable(objects, kinds))
-        return self._extensions.is_needed(objects, kinds) and self._extensions.release(
-            objects, kinds, action_module
-        )
+        objects = get_objects()
+        has_foreign_code = self._finalize(objects, self._inherited)
+        if (has_foreign_code or has_standard_saver()) and self._extensions.release(objects, action_module):
+            return _exit_in_full
+        return exit_with_handlers if has_foreign_code else os._exit
 
-    def _find_finalizable(self, objects: list[object], kinds: set[type]) -> list[object]:
+    def _finalize(self, objects: list[object], inherited: "list[Callable[[], object]]") -> bool:
+        """Returns whether the process has foreign code, whose objects may have more to save."""
+        kinds = set(map(type, objects))
         found = finalizers.with_finalizers(objects, kinds)
-        for reference in self._inherited:
+        for reference in inherited:
             if (item := reference()) is not None:
                 found.append(item)
-        return found
+        finalizers.finalize(found)
+        return self._extensions.has_foreign_code(objects, kinds)
+
+
+def _exit_in_full(code: int) -> "NoReturn":
+    unfreeze()
+    sys.exit(code)
 
 
 def wait_for_threads(termination: "Termination") -> None:

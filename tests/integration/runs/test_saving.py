@@ -36,7 +36,13 @@ static PyTypeObject type = {
     PyVarObject_HEAD_INIT(NULL, 0) .tp_name = "native.Saver", .tp_basicsize = sizeof(Saver),
     .tp_new = PyType_GenericNew, .tp_init = (initproc)init, .tp_dealloc = (destructor)dealloc,
 };
-static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "native"};
+
+static void save_at_exit(void) { fputs("saved", fopen("f", "w")); }
+
+static PyObject *at_exit(PyObject *module, PyObject *unused) { return PyLong_FromLong(atexit(save_at_exit)); }
+
+static PyMethodDef functions[] = {{"at_exit", at_exit, METH_NOARGS}, {NULL}};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "native", .m_methods = functions};
 
 PyMODINIT_FUNC PyInit_native(void) {
     PyObject *module = PyModule_Create(&definition);
@@ -87,6 +93,7 @@ CASES = {
         READ,
     ),
     "extension": ("import native; kept = native.Saver('f')", READ),
+    "exit handler in C": ("import native; native.at_exit()", READ),
     "extension in a class": ("import native\nclass Own: kept = [native.Saver('f')]", READ),
     "extension in a library": ("import json, native; json.kept = native.Saver('f', True)", READ),
     "extension beside a thread": (
@@ -135,7 +142,7 @@ def test_what_a_global_holds_is_saved(site, tmp_path, case):
             assert (task.status, task.output) == ("complete", "")
         else:
             script = f"import late; late.work({str(folder)!r}, {source!r})"
-            subprocess.run([sys.executable, "-c", script], cwd=site.folder, check=True)
+            subprocess.run([sys.executable, "-c", script], env={"PYTHONPATH": site.folder}, check=True)
         assert evaluate(reading, folder) == "saved", (app, module)
 
 
