@@ -200,6 +200,7 @@ class Daemon:
             self._manager.announce_stop(wait + 3 * GRACE, restarting=self.wants_restart)
         if Effect.INTERRUPT in effects:
             self._exit_timer.cancel()
+            self._engine.queue.is_interrupting = True
             self._supervisor.interrupt_all()
 
     def _on_hangup(self) -> None:
