@@ -272,22 +272,24 @@ class Queue:
         """`config` is that of the task's own project."""
         policy = config.settings_of(task.app).retry
         ending = lifecycle.ended(task, payload, run, policy, now, random.random())
-        if ending.task.status is Status.PENDING:
-            ending = ending._replace(task=self.dispatcher.placed(ending.task, now))
-        if task.waiting_for:  # It was set aside, and its run was stored then.
-            self._store.record(Update(task, ending.task))
-        else:
-            self._store.record(Update(task, ending.task, ending.run, payload))
-        self.dispatcher.notice(ending.task)
-        run = ending.run or run
+        after, stored_run, retry_delay = ending
+        if after.status is Status.PENDING:
+            after = self.dispatcher.placed(after, now)
+            ending = ending._replace(task=after)
+        # A task that was set aside had its run stored then.
+        self._store.record(
+            Update(task, after) if task.waiting_for else Update(task, after, stored_run, payload)
+        )
+        self.dispatcher.notice(after)
+        run = stored_run or run
         if task.kind is Kind.HANDLER:
-            self.troubles.handler_ended(ending.task, run.status)
+            self.troubles.handler_ended(after, run.status)
         # The call is in the same transaction as the failure, so the handler hears of each exactly once.
-        elif run.status.is_failure and ending.retry_delay is None:
+        elif run.status.is_failure and retry_delay is None:
             self._report_failure(task, run, config)
         for observer in self.observers:
             observer.ended(ending, payload)
-        return ending.task
+        return after
 
     def _report_failure(self, task: Task, run: Run, config: Config) -> None:
         self.troubles.failed(task)

@@ -83,3 +83,11 @@ def test_a_stopping_daemon_still_starts_what_a_run_waits_for(daemon, tmp_path):
     (tmp_path / "name").symlink_to(child)
     assert daemon.wait() == 0 and other not in daemon.log
     assert daemon.start().client.get(parent).result == "complete"
+
+
+def test_once_runs_are_interrupted_not_even_an_awaited_task_starts(daemon):
+    client = daemon.start(app={"path": str(APP)}, process={"exit_wait": 0}).client
+    client.exec("jobs_waiting:wait_while_unwinding")
+    daemon.wait_for_log("Hanging")
+    assert daemon.stop() == 0
+    assert "WaitTimeout" in daemon.log and "jobs:hang" not in daemon.log

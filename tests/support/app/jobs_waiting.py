@@ -45,3 +45,12 @@ def succeed_itself(left, waits=False):
             client.wait(follower)
         return client.get(follower).status
     return None
+
+
+def wait_while_unwinding():
+    try:
+        print("Hanging", flush=True)
+        time.sleep(3600)
+    finally:
+        client = Client()
+        client.wait(client.exec("jobs:hang"), timeout=0.2)

@@ -87,6 +87,22 @@ def test_a_child_keeps_its_delay_and_gets_the_slot_again_for_its_retry(make):
         bench.end_run(child, Status.ERROR)
 
 
+def test_a_request_that_outlives_its_run_means_nothing_to_the_retry(make):
+    bench = make(process={"limit": 1}, task={"retry": 0})
+    parent, child = bench.submit(payload=replace(PAYLOAD, retries=1)), bench.submit(delay=60)
+    stale = wait(bench, parent, child)
+    bench.end_run(parent, Status.ERROR)
+    assert running(bench) == {parent}
+    first, second = wait(bench, parent, child), wait(bench, parent, child)
+    bench.queue.lending.end_wait(stale)
+    bench.queue.lending.end_wait(first)
+    bench.wait(60)
+    assert running(bench) == {parent, child}
+    bench.queue.lending.end_wait(second)
+    waits = bench.queue.dispatcher.waits
+    assert not waits.by_run and not waits.by_task
+
+
 def test_a_run_that_gives_up_waiting_lends_nothing_more_until_the_child_has_ended(make):
     bench = make(process={"limit": 2})
     parent, neighbour, other, first, second = (bench.submit() for _ in range(5))
