@@ -44,7 +44,7 @@ class Dispatcher:
         self.gates: set[str] = set()
         self.projects: set[str] = set()
         """Those of `gates` that are a project's."""
-        self.waits = Waits()
+        self.waits = Waits(lambda queue: slots.capacity(gates.QUEUE + queue) is not None)
         self.may_lend = False
         """Whether a waiting run may have got something to lend, or someone to lend it to."""
         self._store = store

@@ -116,8 +116,6 @@ class Lending:
         for share in dict.fromkeys([*self.seats.values(), *self.places.values()]):
             for task in () if share.working else self._awaited_by(share):
                 offers.setdefault(task.id, (task, []))[1].append(share)
-                if share.claim.lane and not self._slots.closed_gates(task):
-                    break  # This one will start, so the thousands that may be awaited after it can wait.
         chosen = []
         for task, shares in offers.values():
             idle = [share for share in shares if not share.working]

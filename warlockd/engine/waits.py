@@ -1,6 +1,6 @@
 """Which runs are waiting for which tasks."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from warlockd.model import Status
 from warlockd.store.records import TIME, Task
@@ -11,7 +11,7 @@ _Likeness = tuple[object, ...]
 class Wait:
     """A run's open requests for the end of one task: either those with a timeout, or those without."""
 
-    __slots__ = ("groups", "is_timed", "requests", "run_id", "task")
+    __slots__ = ("groups", "is_timed", "likeness", "requests", "run_id", "task")
 
     def __init__(self, run_id: str, groups: "_Groups", task: Task, *, is_timed: bool) -> None:
         self.run_id = run_id
@@ -21,6 +21,8 @@ class Wait:
         """As it stands now."""
         self.is_timed = is_timed
         self.requests = 0
+        self.likeness: _Likeness = ()
+        """The key of its group."""
 
 
 _Groups = dict[_Likeness, dict[Wait, None]]
@@ -30,10 +32,12 @@ class Waits:
     """The open waits, by run and by awaited task.
 
     A run may wait for a whole batch at once. So its waits are kept in *groups*, whose tasks are all running,
-    or all not due, or all due in one queue of one project. The first of a group then speaks for the rest.
+    or all not due, or all due in one project and under one queue's cap or none. The first of a group then
+    speaks for the rest. A reload that adds a cap only makes some wait for that first one.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, is_capped: Callable[[str], bool]) -> None:
+        self._is_capped = is_capped
         self.by_run: dict[str, _Groups] = {}
         """A run that is over is deleted here at once. Its waits leave `by_task` as their requests close."""
         self.by_task: dict[str, dict[tuple[str, bool], Wait]] = {}
@@ -43,7 +47,7 @@ class Waits:
         groups, waits = self.by_run.setdefault(run_id, {}), self.by_task.setdefault(task.id, {})
         if not (wait := waits.get((run_id, is_timed))) or wait.groups is not groups:
             wait = waits[run_id, is_timed] = Wait(run_id, groups, task, is_timed=is_timed)
-            _enter_group(wait)
+            self._enter_group(wait)
         wait.requests += 1
         return wait
 
@@ -68,7 +72,7 @@ class Waits:
         for wait in self.for_task(task.id):
             _leave_group(wait)
             wait.task = task
-            _enter_group(wait)
+            self._enter_group(wait)
 
     def groups_of(self, run_id: str) -> Iterator[Iterable[Task]]:
         for group in self.by_run.get(run_id, {}).values():
@@ -77,23 +81,25 @@ class Waits:
     def _is_live(self, wait: Wait) -> bool:
         return self.by_run.get(wait.run_id) is wait.groups
 
-
-def _enter_group(wait: Wait) -> None:
-    wait.groups.setdefault(_likeness(wait.task), {})[wait] = None
+    def _enter_group(self, wait: Wait) -> None:
+        task = wait.task
+        if is_due(task):
+            wait.likeness = (
+                self._is_capped(task.queue) and task.queue,
+                task.app,
+                task.project,
+                task.main_project,
+            )
+        else:
+            wait.likeness = (task.status is Status.RUNNING,)
+        wait.groups.setdefault(wait.likeness, {})[wait] = None
 
 
 def _leave_group(wait: Wait) -> None:
-    likeness = _likeness(wait.task)
-    del wait.groups[likeness][wait]
-    if not wait.groups[likeness]:
-        del wait.groups[likeness]
+    del wait.groups[wait.likeness][wait]
+    if not wait.groups[wait.likeness]:
+        del wait.groups[wait.likeness]
 
 
 def is_due(task: Task) -> bool:
     return task.status is Status.PENDING and task.waiting_for != TIME
-
-
-def _likeness(task: Task) -> _Likeness:
-    if is_due(task):
-        return task.queue, task.app, task.project, task.main_project
-    return (task.status is Status.RUNNING,)

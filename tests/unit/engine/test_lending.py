@@ -103,6 +103,14 @@ def test_a_request_that_outlives_its_run_means_nothing_to_the_retry(make):
     assert not waits.by_run and not waits.by_task
 
 
+def test_lending_costs_nothing_for_each_name_of_a_queue(make):
+    bench = make(process={"limit": 1, "queues": {"capped": 1}})
+    parent = bench.submit()
+    for queue in ("running", "a", "b", "c", "capped"):
+        wait(bench, parent, bench.submit(queue=queue))
+    assert [len(list(group)) for group in bench.queue.dispatcher.waits.groups_of(parent)] == [1, 3, 1]
+
+
 def test_a_run_that_gives_up_waiting_lends_nothing_more_until_the_child_has_ended(make):
     bench = make(process={"limit": 2})
     parent, neighbour, other, first, second = (bench.submit() for _ in range(5))
