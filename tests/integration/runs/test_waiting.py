@@ -89,5 +89,4 @@ def test_once_runs_are_interrupted_not_even_an_awaited_task_starts(daemon):
     client = daemon.start(app={"path": str(APP)}, process={"exit_wait": 0}).client
     client.exec("jobs_waiting:wait_while_unwinding")
     daemon.wait_for_log("Hanging")
-    assert daemon.stop() == 0
-    assert "WaitTimeout" in daemon.log and "jobs:hang" not in daemon.log
+    assert daemon.stop() == 0 and "The child is pending" in daemon.log

@@ -1,6 +1,7 @@
 """Tasks that submit others, and wait for them."""
 
 import asyncio
+import contextlib
 import os
 import time
 
@@ -53,4 +54,6 @@ def wait_while_unwinding():
         time.sleep(3600)
     finally:
         client = Client()
-        client.wait(client.exec("jobs:hang"), timeout=0.2)
+        with contextlib.suppress(TimeoutError):
+            client.wait(child := client.exec("jobs:hang"), timeout=0.2)
+        print("The child is", client.get(child).status)
