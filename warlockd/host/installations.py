@@ -8,7 +8,6 @@ import glob
 import json
 import os
 import re
-import shutil
 import stat
 from functools import lru_cache
 
@@ -18,7 +17,11 @@ _SITES = ("lib*/py*/site-packages", "lib/py*/dist-packages", "local/lib/py*/dist
 
 def site_folders(python: str, user: str | None) -> list[str]:
     """The real paths of the folders that an interpreter's packages are installed in."""
-    program = python if "/" in python else shutil.which(python) or python
+    program = python
+    if "/" not in python:
+        import shutil  # It brings in bz2 and lzma, which would slow every start.
+
+        program = shutil.which(python) or python
     prefix = os.path.dirname(os.path.dirname(program))
     settings = _read(f"{prefix}/pyvenv.cfg")
     prefixes = [prefix]
