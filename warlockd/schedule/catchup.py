@@ -1,7 +1,8 @@
 """The nine rules that decide, when the daemon starts, whether a missed occurrence runs."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from warlockd.model import Level, format_duration, printable
 from warlockd.schedule.decision import Decision, Reason
@@ -107,8 +108,7 @@ def scheduled_message(count: int) -> str:
     return f"Scheduled {count} catch-up executions"
 
 
-@dataclass(frozen=True, slots=True)
-class Ruling:
+class Ruling(Struct, frozen=True):
     """The rule that matched, and what follows from it. Its texts are only built when they are asked for."""
 
     entry: Entry

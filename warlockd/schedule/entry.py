@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from datetime import date, time
 from functools import cached_property
 from typing import Literal
 
 import xxhash
+from msgspec import Struct, field
 
 from warlockd.model import MAIN_APP, Action, Command, public_name, split_name
 from warlockd.schedule.when import When
@@ -32,8 +32,7 @@ def _scope(app: str) -> str:
     return "" if app == MAIN_APP else f"{app}/"
 
 
-@dataclass(frozen=True)
-class CatchupPolicy:
+class CatchupPolicy(Struct, frozen=True):
     """What one schedule wants done about an occurrence that it has missed."""
 
     wanted: bool = True
@@ -42,8 +41,7 @@ class CatchupPolicy:
     rerun_interrupted: bool = False
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(Struct, frozen=True, dict=True):
     """One schedule, as its config file describes it."""
 
     when: When

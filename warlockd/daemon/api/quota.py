@@ -10,7 +10,8 @@ results. For those there is a ceiling, well above the limit, at which a connecti
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from warlockd.daemon.api.outbox import Outbox, PartPool
 from warlockd.errors import Unavailable, WarlockdError
@@ -23,8 +24,7 @@ STALL_SECONDS = 10
 _LONG_REQUEST = 2**16
 
 
-@dataclass(eq=False, slots=True)
-class Usage:
+class Usage(Struct, eq=False):
     """What one connection takes up of its user's quota."""
 
     outbox: Outbox
