@@ -1,5 +1,7 @@
 """Encodes an action for a request: by name if a run can import it, and otherwise as a pickle."""
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial

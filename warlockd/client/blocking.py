@@ -157,12 +157,12 @@ class Stream(Generic[T]):
 
 
 def _blocking(
-    coroutine: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]],
-) -> Callable[Concatenate["Client", P], T]:
+    coroutine: "Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]",
+) -> "Callable[Concatenate[Client, P], T]":
     """Makes a method of `Client` that has the coroutine's name, signature and docstring."""
 
     @wraps(coroutine, assigned=("__name__", "__doc__", "__annotations__"))
-    def method(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
+    def method(self: "Client", /, *args: "P.args", **kwargs: "P.kwargs") -> T:
         return _run(coroutine(self, *args, **kwargs))
 
     method.__qualname__ = f"Client.{coroutine.__name__}"

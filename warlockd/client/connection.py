@@ -1,5 +1,7 @@
 """One non-blocking connection to the daemon. Each client subclasses it to add a way of waiting."""
 
+from __future__ import annotations
+
 import json
 import os
 from _socket import AF_UNIX, MSG_NOSIGNAL, SOCK_NONBLOCK, SOCK_STREAM, socket

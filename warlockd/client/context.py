@@ -4,6 +4,8 @@ Each submission looks at all of them afresh, but encodes them only if they have 
 is kept here and not in a client, because a closure may take a client into the store.
 """
 
+from __future__ import annotations
+
 import json
 import os
 import sys

@@ -1,5 +1,7 @@
 """Checks the arguments of a client's methods, and converts them to the fields of a request."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 

@@ -5,6 +5,8 @@ Usually they are `sys.executable` and `sys.path`. In a server that embeds Python
 deletes when the program ends.
 """
 
+from __future__ import annotations
+
 import os
 import re
 import sys

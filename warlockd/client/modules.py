@@ -5,6 +5,8 @@ daemon learns whose code was named. An answer is kept while the import path, the
 file stay the same.
 """
 
+from __future__ import annotations
+
 import json
 import os
 import sys

@@ -1,5 +1,7 @@
 """Finds the name under which a run can import a callable. Its own name does not always lead back to it."""
 
+from __future__ import annotations
+
 import contextlib
 import sys
 from collections.abc import Iterator

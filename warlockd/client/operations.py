@@ -3,6 +3,8 @@
 These coroutines await nothing but their transport and its connections. Both clients can therefore use them.
 """
 
+from __future__ import annotations
+
 import io
 import itertools
 import json

@@ -4,6 +4,8 @@
 asks the kernel directly, where that is safe.
 """
 
+from __future__ import annotations
+
 import os
 import posix  # eventlet and gevent replace the functions of `os` with slower ones.
 import sys

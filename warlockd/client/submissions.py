@@ -1,5 +1,7 @@
 """Builds a `submit` request: checks its arguments, and encodes them as they are at that moment."""
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Mapping, Sequence
 from operator import itemgetter

@@ -7,6 +7,8 @@ What is recorded outside a test would be lost. So it is not enough that the tool
 imported or set up: a runner must be running, or a test database be in use.
 """
 
+from __future__ import annotations
+
 import os
 import sys
 from types import FrameType

@@ -1,5 +1,7 @@
 """Finds the daemon's socket, and supplies connections to it."""
 
+from __future__ import annotations
+
 import os
 from typing import Any
 

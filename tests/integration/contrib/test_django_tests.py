@@ -11,13 +11,15 @@ import pytest
 from library import tasks
 from library.models import Book
 from mysite.tasks_api import backend
-from warlockd import Client
+from warlockd import Client, Unavailable
 
 @pytest.mark.parametrize("turn", [1, 2])
 def test_each_test_starts_with_no_tasks(db, turn):
     result = tasks.add_book.enqueue("Pytest")
     assert len(backend.results) == 1
     assert backend.run(result).return_value == ["Pytest", 1]
+    with pytest.raises(Unavailable, match="no request reaches a daemon"):
+        Client().subscribe()
 
 def test_a_daemon_on_purpose_gets_plain_tasks_but_not_the_database(db, warlockd_client):
     assert warlockd_client.wait(Client().exec("os:getppid"), 30).result
