@@ -11,7 +11,7 @@ from tests.support.waiting import children_of, descendants_of, is_alive, until, 
 
 # The server prints whenever it is asked to, and then notes that it has survived that.
 SERVER = """
-setsid sh -c 'while read name < ask; do echo heard; echo heard >&2; touch $name; done' &
+setsid sh -c 'while read name; do echo heard; echo heard >&2; touch $name; done <> ask' &
 echo server $!
 """
 
