@@ -25,8 +25,7 @@ if TYPE_CHECKING:
 
 _WARM_UP_JOB = (
     b'{"id":"","tag":null,"attempt":1,"catchup":false,"due":1700000000.1234567,"rlimits":{},'
-    b'"verify":true,'
-    b'"env":{"WARLOCKD_TASK_ID":"","WARLOCKD_DUE":""},'
+    b'"verify":false,"env":{"WARLOCKD_TASK_ID":"","WARLOCKD_DUE":""},'
     b'"bootstrap":null,"action":{"module":"sys","attributes":["exception"]},"params":[],"kwargs":{},'
     b'"params_types":null,"kwargs_types":null,"stdin":null,"leave_running":false,"command_setup":null}'
 )
@@ -40,6 +39,7 @@ class Runner:
 
     def __init__(self, setup: "Setup") -> None:
         self._setup = setup
+        self._some_stamps = dict(list(setup["stamps"].items())[:8])
         self._termination = Termination()
         self._shutdown = shutdown.Shutdown(setup["preload"])
         self._run = Run(setup["max_message"])
@@ -53,12 +53,10 @@ class Runner:
         such write would copy a page.
         """
         near, far = _socket.socketpair()
-        stamps = {"/": staleness.stamp_identity("/"), sys.executable: staleness.stamp(sys.executable)}
         for _ in range(_REHEARSALS):
             near.send(_WARM_UP_JOB + b"\n!")
-            if job := self._take_job(far.fileno(), stamps):
-                self._run_job(job, [])
-            self._termination.rehearse()
+            self._take_job(far.fileno())
+            self._warm_up()
             self._shutdown.rehearse()
             self._report(b"")
             near.recv(64)
@@ -76,25 +74,31 @@ class Runner:
                 dup2(output, 2)
                 close(output)
                 sys.warlockd_run = self._run  # type: ignore[attr-defined]
-                job = self._take_job(channel, self._setup["stamps"])
+                self._termination.prepare()
+                job = self._take_job(channel)
                 exit_code = self._serve(job) if job else 0
         finally:
             self._exit(exit_code)
 
-    def _take_job(self, channel: int, stamps: staleness.Stamps) -> "Job | None":
+    def _take_job(self, channel: int) -> "Job | None":
         """Returns once the job may start, or with None if it is not to run here."""
         self._run._connect(channel)
         if not has_input(channel):
-            # A dummy job takes the fork's page faults now, so that the real job starts sooner.
-            self._run_job(self._load_job(_WARM_UP_JOB), [])
+            self._warm_up()
         line, may_start = _read_job(channel)
         if not line:
             return None
         job = self._load_job(line)
-        if job["verify"] and not staleness.are_current(stamps):
+        if job["verify"] and not staleness.are_current(self._setup["stamps"]):
             self._run._send(b'{"op":"stale"}\n')
             return None
         return job if may_start or os.read(channel, 1) else None
+
+    def _warm_up(self) -> None:
+        """Takes the page faults of a job's start while there is time, so that the real job starts sooner."""
+        self._run_job(self._load_job(_WARM_UP_JOB), [])
+        staleness.are_current(self._some_stamps)
+        self._termination.rehearse()
 
     def _serve(self, job: "Job") -> int:
         if job["leave_running"]:

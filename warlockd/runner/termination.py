@@ -38,12 +38,16 @@ class Termination:
         self._is_pending = False
         self._forking: set[int] = set()
 
-    def install(self) -> None:
+    def prepare(self) -> None:
+        """Sees to it that the run's forks keep the default action. A spare does this ahead of its job."""
         if self._is_wanted:
-            _signal.signal(SIGTERM, self._handle)
             os.register_at_fork(
                 before=self._block, after_in_parent=self._unblock, after_in_child=self._reset_in_child
             )
+
+    def install(self) -> None:
+        if self._is_wanted:
+            _signal.signal(SIGTERM, self._handle)
 
     def rehearse(self) -> None:
         if self._is_wanted:
