@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import sys
 
 import pytest
 
@@ -17,7 +16,7 @@ def start_traced(daemon, *options, **settings):
     """With -D the daemon is still our own child, and strace ends when it does."""
     trace = daemon.folder / "trace"
     strace = ["strace", "-D", "-o", trace, "-y", "-s", "70000", "-e", CALLS, *options]
-    daemon.start(program=[*strace, sys.executable, "-m", "warlockd"], **settings)
+    daemon.start(under=strace, **settings)
     return trace
 
 

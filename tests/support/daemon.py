@@ -61,10 +61,11 @@ class Daemon:
         (self.folder / "conf.d").mkdir(exist_ok=True)
         (self.folder / "conf.d" / f"{name}.json").write_text(json.dumps(settings))
 
-    def start(self, *, at=None, program=None, popen=None, **settings):
+    def start(self, *, at=None, program=None, under=(), popen=None, **settings):
         """With `at`, its wall clock starts from that time, and both clocks can be moved.
 
-        Its working directory, and so its main app's, is APP. `program` replaces `python -m warlockd`.
+        Its working directory, and so its main app's, is APP. `program` replaces `python -m warlockd`,
+        and `under` is a command that goes before it.
         """
         if settings:
             self.configure(**settings)
@@ -77,7 +78,7 @@ class Daemon:
             argv = [*(program or [sys.executable, "-m", "warlockd"]), "run", "--config", self.config_file]
         self.lines = []
         options = {"cwd": APP, "stdin": subprocess.DEVNULL, "stderr": subprocess.PIPE, **(popen or {})}
-        self.process = subprocess.Popen(argv, **options)
+        self.process = subprocess.Popen([*under, *argv], **options)
         self._reader = threading.Thread(target=self._read_log, args=(self.process.stderr, self.lines))
         self._reader.start()
         self.wait_for_log(" is ready on ")
