@@ -14,6 +14,8 @@ MAIN_APP = "main"
 
 RLIMITS = ("cpu", "as", "data", "nofile", "nproc", "fsize", "core")
 MAX_SECONDS = 1000 * 365 * 86400
+_MAX_VARIABLE = 32 * os.sysconf("SC_PAGESIZE")
+"""Linux's limit on one string that is given to a new program."""
 
 
 class Status(enum.StrEnum):
@@ -222,6 +224,9 @@ def check_environment(variables: Mapping[str, str]) -> None:
             raise ValueError(f"{name!r} cannot be the name of an environment variable")
         if "\0" in value:
             raise ValueError(f"the value of {name} holds a NUL character")
+        if len(f"{name}={value}".encode(errors="replace")) >= _MAX_VARIABLE:
+            limit = format_size(_MAX_VARIABLE)
+            raise ValueError(f"the variable {name[:100]} is over {limit}, which no program can start with")
 
 
 def printable(text: str) -> str:

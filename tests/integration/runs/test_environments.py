@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tests.support.daemon import APP
 from tests.support.runs import NOON, bare_virtualenv, finished, write
 from tests.support.waiting import children_of, is_alive, until
-from warlockd import Client
+from warlockd import Client, InvalidTask
 from warlockd.runner.environment import CannotStart, read_env_file
 
 EVALUATE = "jobs_runs:evaluate"
@@ -129,3 +129,12 @@ def test_only_so_many_fork_servers_stay_idle(running):
         with Client(running.socket, env={"NUMBER": str(number)}) as client:
             assert running.run("os:getenv", "NUMBER", client=client).result == str(number)
     until(lambda: len(children_of(running.pid)) == 16)
+
+
+def test_a_variable_that_no_program_can_start_with_is_refused_at_once(shared, monkeypatch):
+    most = 32 * os.sysconf("SC_PAGESIZE") - len("BLOB=\0")
+    monkeypatch.setenv("BLOB", "x" * most)
+    assert shared.run("os:getenv", "BLOB").result == "x" * most
+    monkeypatch.setenv("BLOB", "x" * (most + 1))
+    with pytest.raises(InvalidTask, match="the variable BLOB is over"):
+        shared.client.exec("os:getenv", ["BLOB"])
