@@ -70,7 +70,7 @@ def run_to_end(store, task_id, at=20.0, status=Status.COMPLETE, **outcome):
     running = lifecycle.begun(old, at)
     run = lifecycle.current_run(running)
     ended = replace(run, finished=at, status=status, **outcome)
-    store.record(Update(old, running, run), Update(running, replace(running, status=status), ended))
+    store.record(Update(old, running), Update(running, replace(running, status=status), ended))
 
 
 class Store(SqliteStore):

@@ -78,7 +78,7 @@ class Intake:
             # It starts before the sync: a kill keeps the commit, and a power cut comes before the answer.
             task = lifecycle.begun(task, now)
             with prepare(task, payload, environment):
-                self._store.commit(*changes, Insert(task, payload, lifecycle.current_run(task), environment))
+                self._store.commit(*changes, Insert(task, payload, None, environment))
         except (Conflict, Unavailable) as error:
             raise self._refusal(error) from None
         if changes:

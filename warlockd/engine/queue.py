@@ -233,10 +233,7 @@ class Queue:
         if not chosen:
             return
         payloads = self._read_payloads(chosen)
-        starts = [
-            Update(task, begun := lifecycle.begun(task, now), lifecycle.current_run(begun))
-            for task in chosen[: len(payloads)]
-        ]
+        starts = [Update(task, lifecycle.begun(task, now)) for task in chosen[: len(payloads)]]
         if durable := [start for start in starts if not start.task.kind.is_scheduled]:
             try:
                 self._store.commit(*durable)

@@ -92,6 +92,8 @@ class Runner:
         if job["verify"] and not staleness.are_current(self._setup["stamps"]):
             self._run._send(b'{"op":"stale"}\n')
             return None
+        if not job["leave_running"]:
+            self._termination.install()  # The daemon is still storing the start, so this costs no time.
         return job if may_start or os.read(channel, 1) else None
 
     def _warm_up(self) -> None:
@@ -103,8 +105,8 @@ class Runner:
     def _serve(self, job: "Job") -> int:
         if job["leave_running"]:
             keeper.fork_below_keeper(self._run)
+            self._termination.install()
         pid = getpid()
-        self._termination.install()
         exit_code, report = self._run_job(job, self._setup["preload"])
         try:
             try:

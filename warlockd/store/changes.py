@@ -24,7 +24,7 @@ class Insert(NamedTuple):
 
 
 class Update(NamedTuple):
-    """A task's next state, and the run that starts or ends with it.
+    """A task's next state, and the run that ends with it.
 
     It conflicts unless the stored task is still in the state of `old`.
     """

@@ -199,7 +199,7 @@ def size_of(task: Task, payload: Payload | bytes) -> int:
 
 
 class Run(Struct, array_like=True, gc=False):
-    """One process's attempt at a task. It is stored as it starts, and again as it ends."""
+    """One process's attempt at a task. It is stored as it ends. Until then, the task is its record."""
 
     number: int
     execution: int

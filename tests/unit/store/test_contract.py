@@ -194,10 +194,11 @@ def test_only_a_payload_lets_an_update_restore_a_missing_task(store):
     assert (store.get(task.id), store.payload(task), store.runs(done, 5)) == (done, PAYLOAD, [run])
 
 
-def test_a_payload_is_replaced_unless_a_run_starts_or_ends(store):
+def test_a_payload_is_replaced_unless_a_run_ends(store):
     task, other = insert(store), replace(PAYLOAD, params=Raw(b'["other"]'))
     store.commit(Update(task, task, payload=other))
-    store.commit(Update(task, begun := lifecycle.begun(task, 20), lifecycle.current_run(begun), PAYLOAD))
+    store.commit(Update(task, begun := lifecycle.begun(task, 20)))
+    store.commit(Update(begun, begun, replace(lifecycle.current_run(begun), finished=21.0), PAYLOAD))
     assert store.payload(task) == other
     assert [total.size for total in store.totals()] == [size_of(task, other)]
 
@@ -225,7 +226,7 @@ def test_a_commit_stores_all_or_nothing_and_spares_what_was_recorded(store):
     before = everything(store, [task, new, recorded])
     begun = lifecycle.begun(task, 20)
     changes = (
-        *(Insert(new, PAYLOAD), Update(task, begun, lifecycle.current_run(begun))),
+        *(Insert(new, PAYLOAD), Update(task, begun)),
         *(ScheduleState("new"), ForgetSchedule("old"), ClockStep(-5, 0)),
     )
     with pytest.raises(Conflict):
@@ -270,9 +271,10 @@ def test_flush_says_whether_there_was_anything(store):
 # Runs
 
 
-def test_a_run_is_stored_as_it_starts_and_is_listed_once_it_has_ended(store):
+def test_a_run_is_on_record_from_its_start_and_is_listed_once_it_has_ended(store):
     begun = lifecycle.begun(new_task(), 20.0)
-    store.commit(Insert(begun, PAYLOAD, run := lifecycle.current_run(begun)))
+    run = lifecycle.current_run(begun)
+    store.commit(Insert(begun, PAYLOAD))
     store.reopen()
     assert store.runs(begun, 5) == [] and not any(store.history_sizes().values())
     assert lifecycle.current_run(store.get(begun.id)) == run
@@ -296,7 +298,7 @@ def test_runs_are_listed_newest_first_from_any_point(store):
     task = insert(store)
     for _ in range(5):
         task = end(store, task.id)
-    store.commit(Update(task, task := lifecycle.begun(task, 30), lifecycle.current_run(task)))
+    store.commit(Update(task, task := lifecycle.begun(task, 30)))
     assert numbers(store, task) == numbers(store, task, before=99) == [5, 4, 3, 2, 1]
     assert (numbers(store, task, 2), numbers(store, task, 2, 4)) == ([5, 4], [3, 2])
     assert numbers(store, task, before=1) == []
@@ -673,7 +675,7 @@ def test_earlier_runs_go_oldest_first_and_only_as_many_as_asked(store):
     tasks = [insert(store), insert(store), insert(store, owner=1)]
     for at in (30.0, 40.0, 50.0):
         tasks = [end(store, task.id, at - place, output=OUTPUT) for place, task in enumerate(tasks)]
-    store.commit(Update(tasks[0], begun := lifecycle.begun(tasks[0], 60), lifecycle.current_run(begun)))
+    store.commit(Update(tasks[0], begun := lifecycle.begun(tasks[0], 60)))
     tasks[0] = begun
     assert store.drop_earlier_runs(0, 1)
     assert [numbers(store, task) for task in tasks] == [[3, 2, 1], [3, 2], [3, 2, 1]]

@@ -74,7 +74,7 @@ def test_a_commit_that_fails_leaves_no_environment_and_does_not_spoil_the_next(s
 def test_a_refresh_replaces_the_environment_and_erases_the_old_one_if_it_was_not_shared(store, is_running):
     task, sharer = add_inheriting(store, FIRST, period=60), add_inheriting(store, SECOND)
     if is_running:
-        store.commit(Update(task, task := lifecycle.begun(task, 20), lifecycle.current_run(task)))
+        store.commit(Update(task, task := lifecycle.begun(task, 20)))
     store.commit(Update(task, task, None, inheriting(SECOND), SECOND))
     assert environment_of(store, task) == SECOND and not is_stored(store, FIRST) and counted(store) == 1
     store.commit(Update(sharer, sharer, None, inheriting(THIRD), THIRD))

@@ -30,7 +30,7 @@ class Model:
         fits = not stored if isinstance(change, Insert) else bool(stored) and stored.state == change.old.state
         if fits:
             self.tasks[task_id] = change.task
-            if change.run and change.run.finished:
+            if change.run:
                 self.runs[task_id] = [change.run, *self.runs.get(task_id, [])]
         return fits
 
@@ -65,7 +65,7 @@ def random_change(chance, known, now):
         return Update(old, replace(lifecycle.renewed(old, 5.0, now), waiting_for=TIME))
     if chance.random() < 0.3:
         return Update(old, replace(old, waiting_for=chance.choice(WAITS)))
-    return Update(old, begun := lifecycle.begun(old, now), lifecycle.current_run(begun))
+    return Update(old, lifecycle.begun(old, now))
 
 
 def assert_agrees(store, model):

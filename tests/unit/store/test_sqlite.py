@@ -8,7 +8,7 @@ import sqlite3
 import pytest
 from msgspec.structs import replace
 
-from tests.support.stores import PAYLOAD, Store, assert_sound, new_batch, new_task, query, version_1_store
+from tests.support.stores import PAYLOAD, Store, assert_sound, new_batch, new_task, version_1_store
 from warlockd.engine import lifecycle
 from warlockd.errors import WarlockdError
 from warlockd.model import Status
@@ -136,13 +136,6 @@ def test_totals_stay_true_through_any_mix_of_operations(tmp_path):
     store.close()
     assert not store.reports
     assert_sound(tmp_path / "tasks.db")
-
-
-def test_a_run_has_a_row_from_its_start(tmp_path):
-    task = lifecycle.begun(new_task(), 20.0)
-    with contextlib.closing(Store(tmp_path / "tasks.db")) as store:
-        store.commit(Insert(task, PAYLOAD, lifecycle.current_run(task)))
-    assert query(tmp_path / "tasks.db", "SELECT number, finished FROM runs") == [(1, None)]
 
 
 def test_tidying_returns_the_room_of_dropped_tasks(tmp_path):

@@ -27,25 +27,22 @@ _decode = msgspec.json.Decoder(tuple[list[str], Run]).decode
 
 
 def save(connection: sqlite3.Connection, seq: int, task: Task, run: Run) -> bool:
-    """Stores a run that starts or ends. `seq` is the row of its task.
+    """Stores a run that has ended. `seq` is the row of its task.
 
     Returns whether it is time to erase the old runs that have gone.
     """
-    label, size, parts = f"{task.id} {run.number}", 0, _NO_PARTS
-    if run.finished is not None:
-        size = len(run.output) + len(run.result or b"") + len(run.result_types or b"")
-        if size > _SMALL or run.error or not run.output.isascii():
-            run, parts, size = _split(run)
-        size += ROW_OVERHEAD
+    label, parts, finished = f"{task.id} {run.number}", _NO_PARTS, run.finished or run.started
+    size = len(run.output) + len(run.result or b"") + len(run.result_types or b"")
+    if size > _SMALL or run.error or not run.output.isascii():
+        run, parts, size = _split(run)
     record, expendable = seal(label, _encode(([*parts], run))), "output" if "output" in parts else None
-    # A run that has only started counts for nothing in the totals, so its row can simply be replaced.
     connection.execute(
         "INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-        (seq, run.number, run.execution, task.owner, run.finished, expendable, size, record),
+        (seq, run.number, run.execution, task.owner, finished, expendable, size + ROW_OVERHEAD, record),
     )
     for name in parts:
         insert_sealed(connection, "run_parts", (seq, run.number, name), f"{label} {name}", parts[name])
-    if run.number == 1 or run.finished is None:
+    if run.number == 1:
         return False
     query = "UPDATE runs SET expendable = 'run' WHERE task = ? AND number = ?"
     connection.execute(query, (seq, run.number - 1))
@@ -55,8 +52,8 @@ def save(connection: sqlite3.Connection, seq: int, task: Task, run: Run) -> bool
     connection.execute(query, (seq, run.execution - KEPT_EXECUTIONS))
     # Erasing reads the whole store, and must not go on for ever because an interval drops a run each second.
     query = "SELECT 1 FROM runs WHERE task = ? AND number = ? AND finished BETWEEN ? AND ?"
-    hour = run.finished - run.finished % _SECONDS_BETWEEN_ERASURES
-    return not connection.execute(query, (seq, run.number - 1, hour, run.finished)).fetchone()
+    hour = finished - finished % _SECONDS_BETWEEN_ERASURES
+    return not connection.execute(query, (seq, run.number - 1, hour, finished)).fetchone()
 
 
 def _split(run: Run) -> tuple[Run, dict[str, bytes], int]:
@@ -85,8 +82,7 @@ def load(
     latest = task.runs - (task.status is Status.RUNNING)
     newest = latest if before is None else min(latest, before - 1)
     query = (
-        "SELECT number, record FROM runs WHERE task = ? AND number BETWEEN 1 AND ? "
-        "AND finished IS NOT NULL ORDER BY number DESC LIMIT ?"
+        "SELECT number, record FROM runs WHERE task = ? AND number BETWEEN 1 AND ? ORDER BY 1 DESC LIMIT ?"
     )
     rows = connection.execute(query, (seq, newest, count)).fetchall()
     if 0 < latest == newest and (not rows or rows[0][0] != latest):

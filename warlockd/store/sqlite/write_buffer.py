@@ -92,7 +92,7 @@ def weight_of_change(change: Change) -> int:
     weight = _CHANGE_WEIGHT + len(change.environment or b"")
     if change.payload:
         weight += weight_of(change.payload)
-    return weight + _size_of_run(run) if (run := change.run) and run.finished else weight
+    return weight + _size_of_run(run) if (run := change.run) else weight
 
 
 def _size_of_run(run: Run) -> int:
