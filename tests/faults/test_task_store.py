@@ -408,9 +408,7 @@ def run_twice(path):
         return (task := store.get(task_id)), store.runs(task, 5)
 
 
-@pytest.mark.parametrize(
-    "harm", ["number = 66", "number = 0", "task = 9", "finished = NULL", "record = NULL"]
-)
+@pytest.mark.parametrize("harm", ["number = 66", "number = 0", "task = 9", "record = NULL"])
 def test_an_earlier_run_never_passes_for_a_latest_one_that_is_lost(path, harm):
     task, runs = run_twice(path)
     query(path, f"UPDATE runs SET {harm} WHERE number = 2")

@@ -192,7 +192,8 @@ def test_a_long_request_is_read_like_a_short_one(capped):
 def test_a_batch_over_a_limit_is_refused_before_any_of_it_is_written(capped):
     assert "1,000,000" in refusal(capped, submission("batch", b"[%s[]]" % (b"[]," * 1_000_000)))
     size = os.path.getsize(capped.runtime / "tasks.db-wal")
-    assert "1 GiB" in refusal(capped, **LATER, batch=[[]] * 1100, env={"LARGE": "x" * MIB})
+    env = {f"LARGE_{number}": "x" * (MIB // 16) for number in range(16)}
+    assert "1 GiB" in refusal(capped, **LATER, batch=[[]] * 1100, env=env)
     assert os.path.getsize(capped.runtime / "tasks.db-wal") <= size
 
 
