@@ -56,7 +56,7 @@ DBM = (
     "__import__('dbm').open('f')['k'].decode()",
 )
 CASES = {
-    **{f"dbm.{kind}": (DBM[0].format(kind), DBM[1]) for kind in ("dumb", "gnu", "ndbm", "sqlite3")},
+    **{f"dbm.{kind}": (DBM[0].format(kind), DBM[1]) for kind in ("dumb", "sqlite3")},
     "shelve": (
         "import shelve; kept = shelve.open('f', writeback=True); kept['k'] = []; kept['k'].append('saved')",
         "__import__('shelve').open('f')['k'][0]",
@@ -131,9 +131,8 @@ def evaluate(expression, folder):
 @pytest.mark.parametrize("case", CASES)
 def test_what_a_global_holds_is_saved(site, tmp_path, case):
     source, reading = CASES[case]
-    needed = {"dbm.gnu": "_gdbm", "dbm.ndbm": "_dbm", "dbm.sqlite3": case}.get(case, "os")
-    if not importlib.util.find_spec(needed):
-        pytest.skip(f"needs {needed}")
+    if case == "dbm.sqlite3" and not importlib.util.find_spec(case):
+        pytest.skip("needs Python 3.13")
     for app, module in [("", "late"), ("plain", "late"), ("preloading", "late"), ("preloading", "early")]:
         (folder := tmp_path / f"{app}-{module}").mkdir()
         if app:
@@ -144,6 +143,18 @@ def test_what_a_global_holds_is_saved(site, tmp_path, case):
             script = f"import late; late.work({str(folder)!r}, {source!r})"
             subprocess.run([sys.executable, "-c", script], env={"PYTHONPATH": site.folder}, check=True)
         assert evaluate(reading, folder) == "saved", (app, module)
+
+
+@pytest.mark.parametrize("kind", ["gnu", "ndbm"])
+def test_a_dbm_file_of_a_c_library_is_saved(daemon, tmp_path, kind):
+    python = "/usr/bin/python3"  # Many other builds lack these modules.
+    if subprocess.call(f"{python} -c 'import dbm.{kind}'", shell=True):
+        pytest.skip(f"needs dbm.{kind} in {python}")
+    write(tmp_path / "cache.py", f"def fill(): exec({DBM[0].format(kind)!r}, globals())")
+    daemon.add_app("system", app={"path": str(tmp_path), "python": python})
+    with Client(daemon.start().socket, app="system") as client:
+        assert daemon.run("cache:fill", client=client).status == "complete"
+    assert subprocess.check_output([python, "-c", f"print({DBM[1]})"], cwd=tmp_path) == b"saved\n"
 
 
 def test_what_a_preload_made_is_saved_by_each_run(site, daemon, tmp_path):
