@@ -4,9 +4,8 @@ import contextlib
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import cache
-
-from msgspec.structs import replace
 
 from warlockd.config.resolved import Config
 from warlockd.host.clock import Clock

@@ -1,8 +1,7 @@
 """The nine rules that decide, when the daemon starts, whether a missed occurrence runs."""
 
 from collections.abc import Iterable, Mapping
-
-from msgspec import Struct
+from dataclasses import dataclass
 
 from warlockd.model import Level, format_duration, printable
 from warlockd.schedule.decision import Decision, Reason
@@ -108,7 +107,8 @@ def scheduled_message(count: int) -> str:
     return f"Scheduled {count} catch-up executions"
 
 
-class Ruling(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Ruling:
     """The rule that matched, and what follows from it. Its texts are only built when they are asked for."""
 
     entry: Entry

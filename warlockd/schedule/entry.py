@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import date, time
 from functools import cached_property
 from typing import Literal
 
 import xxhash
-from msgspec import Struct, field
 
 from warlockd.model import MAIN_APP, Action, Command, public_name, split_name
 from warlockd.schedule.when import When
@@ -32,7 +32,8 @@ def _scope(app: str) -> str:
     return "" if app == MAIN_APP else f"{app}/"
 
 
-class CatchupPolicy(Struct, frozen=True):
+@dataclass(frozen=True)
+class CatchupPolicy:
     """What one schedule wants done about an occurrence that it has missed."""
 
     wanted: bool = True
@@ -41,7 +42,8 @@ class CatchupPolicy(Struct, frozen=True):
     rerun_interrupted: bool = False
 
 
-class Entry(Struct, frozen=True, dict=True):
+@dataclass(frozen=True)
+class Entry:
     """One schedule, as its config file describes it."""
 
     when: When

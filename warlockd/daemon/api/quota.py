@@ -10,8 +10,7 @@ results. For those there is a ceiling, well above the limit, at which a connecti
 
 import math
 from collections.abc import Callable
-
-from msgspec import Struct
+from dataclasses import dataclass
 
 from warlockd.daemon.api.outbox import Outbox, PartPool
 from warlockd.errors import Unavailable, WarlockdError
@@ -24,7 +23,8 @@ STALL_SECONDS = 10
 _LONG_REQUEST = 2**16
 
 
-class Usage(Struct, eq=False):
+@dataclass(eq=False, slots=True)
+class Usage:
     """What one connection takes up of its user's quota."""
 
     outbox: Outbox
