@@ -30,4 +30,4 @@ def main(options):
     with Rig() as rig:
         daemon = Warlockd(rig, app={})
         headings = ["Variables", "`inherit_env=False` (ms)", "Carried (ms)", "Ratio"]
-        print_table(headings, (compare(daemon, count) for count in (50, 500)))
+        print_table(headings, (compare(daemon, count) for count in (50, 200, 500)))

@@ -1,6 +1,7 @@
 """The work that users really run, each at a usual size and at ten times that."""
 
 import asyncio
+import json
 import multiprocessing
 import os
 import subprocess
@@ -42,14 +43,22 @@ def many_tasks(name, action, count=200, **settings):
         return [name, single, *(size / seconds(lambda size=size: run(size)) for size in (count, 10 * count))]
 
 
-def django_tasks(name, count, preload):
-    """Without `preload` there is no app, and the task runs in the caller's own context."""
+def django_tasks(count):
+    """In an app that preloads the site, and with no app, in the caller's own context."""
     with Rig() as rig:
+        daemon = Warlockd(rig, app={})
         variables = {"BENCH_DATABASE": str(rig.folder / "site.db"), "DJANGO_SETTINGS_MODULE": "django_site"}
-        app = {"path": str(APPS), "env": variables, "preload": ["django_work"]} if preload else {}
-        env = os.environ | variables | {"WARLOCKD_SOCKET": Warlockd(rig, app=app).socket}
+        (apps := daemon.config_file.with_name("conf.d")).mkdir()
+        app = {"path": str(APPS), "env": variables, "preload": ["django_work"]}
+        (apps / "preloaded.json").write_text(json.dumps({"app": app}))
+        daemon.client.request("reload")
+        env = os.environ | variables | {"WARLOCKD_SOCKET": daemon.socket}
         argv = [sys.executable, APPS / "django_site.py", str(count)]
-        return [name, *map(float, subprocess.check_output(argv, env=env).split())]
+        figures = json.loads(subprocess.check_output(argv, env=env))
+    return [
+        ["A Django query, preloaded", *figures["preloaded"]],
+        ["A Django query, with no configuration", *figures["default"]],
+    ]
 
 
 def _submit_and_wait(socket, count):
@@ -103,11 +112,9 @@ def main(options):
         lambda: many_tasks("The caller's own context", "work:nothing", app={}),
         lambda: many_tasks("A closure", lambda: None, app={}),
         lambda: many_tasks("A command", Command(["true"])),
-        lambda: django_tasks("A Django query, preloaded", 100, preload=True),
-        lambda: django_tasks("A Django query, with no configuration", 100, preload=False),
     )
     headings = ["Kind of task", "Submit to result (ms)", "Tasks a second", "With ten times as many"]
-    print_table(headings, (kind() for kind in kinds))
+    print_table(headings, [*(kind() for kind in kinds), *django_tasks(100)])
     with Rig() as rig:
         daemon = Warlockd(rig)
         print_table(["Load", "Takes (ms)", "Ten times as large (ms)"], by_size(daemon))

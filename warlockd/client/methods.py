@@ -58,6 +58,7 @@ class BaseClient:
         name: str | None = None,
         preload: Sequence[str] = (),
         source_of: object = None,
+        env: Mapping[str, str] | None = None,
         at: datetime | None = None,
         tag: str | None = None,
         overwrite: bool = False,
@@ -67,6 +68,7 @@ class BaseClient:
 
         `name` labels the task in listings, and its fork server imports the modules in `preload`. If the
         action only calls another function, that is `source_of`: its file decides whose task this is.
+        `env` goes on top of the client's.
         """
         fields = options(**options_of_exec)
         if name is not None:
@@ -76,7 +78,8 @@ class BaseClient:
         if at is not None:
             fields["at"] = to_timestamp("at", at)
         source = None if source_of is None else actions.source_of(source_of)
-        return draft_one(self._place, fields, action, params, tag, overwrite, source)
+        place = (self._app, {**(self._env or {}), **env}, self._inherit_env) if env else self._place
+        return draft_one(place, fields, action, params, tag, overwrite, source)
 
 
 class ClientMethods(BaseClient):

@@ -13,9 +13,11 @@ if TYPE_CHECKING:
     from typing import Any
 
 PRELOAD = "warlockd.contrib.django.site"
+TASK_MODULES = "WARLOCKD_DJANGO_TASK_MODULES"
+"""The variable that names the modules, other than a package's `tasks`, in which the caller has tasks."""
 
 _FIRST_SETTINGS = os.environ.get("DJANGO_SETTINGS_MODULE")
-_TASK_MODULES = ("django.tasks.base", "django_tasks.base")
+_FRAMEWORKS = ("django.tasks.base", "django_tasks.base")
 _NOT_SET_UP = ("AppRegistryNotReady", "ImproperlyConfigured")
 
 
@@ -34,7 +36,7 @@ def load(loader: "Any", action: object) -> "Any":
 
 def as_callable(target: "Any") -> "Any":
     """Returns a function that runs a Django task. Anything else is returned as it is."""
-    for name in _TASK_MODULES:
+    for name in _FRAMEWORKS:
         if isinstance(target, getattr(sys.modules.get(name), "Task", ())):
             if not _is_set_up():
                 _set_up()
@@ -79,6 +81,7 @@ def import_extras() -> bool:
     project = (settings.SETTINGS_MODULE or "").partition(".")[0]
     packages = [project, *(app.name for app in apps.get_app_configs())]
     modules = [f"{package}.tasks" for package in packages if package]
+    modules += os.environ.get(TASK_MODULES, "").split()
     # The URLs lead to the views, and the views to the tasks that they enqueue.
     for module in [*modules, getattr(settings, "ROOT_URLCONF", "")]:
         _attempt(__import__, module)

@@ -17,6 +17,13 @@ import os
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "mysite.other")
 from library.tasks import origin
 """
+CHORES = """
+import os
+from library.tasks import task
+IMPORTED_BY = os.getpid()
+@task
+def is_preloaded(): return IMPORTED_BY != os.getpid()
+"""
 SUBMIT = """
 import late, warlockd
 from library.models import Book
@@ -52,6 +59,14 @@ def test_a_schedules_site_is_preloaded_from_its_second_run_until_the_code_change
     assert run_now(site, "has_django") is False
     write(site.folder / "motto.txt", "second")
     assert [run_now(site, "preloaded") for _ in range(2)] == [False, True]
+
+
+def test_a_task_in_a_module_of_any_name_is_preloaded(site):
+    write(site.folder / "chores.py", CHORES)
+    script = (
+        "import chores as c; print(c.is_preloaded.get_backend().client.wait(c.is_preloaded.enqueue().id))"
+    )
+    assert "result=True" in site.manage("shell", "--command", script)
 
 
 def test_a_module_that_chooses_its_settings_keeps_them(site):

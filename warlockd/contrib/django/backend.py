@@ -33,6 +33,7 @@ from warlockd.contrib.django.api import (
 )
 from warlockd.contrib.django.results import ACTION
 from warlockd.model import Status, check_queue_name
+from warlockd.runner.django_site import TASK_MODULES
 
 _CLIENT_OPTIONS = ("socket", "app", "env", "inherit_env", "connect_timeout")
 _TASK_OPTIONS = ("timeout", "grace", "retries", "retry_timeouts", "rerun_interrupted", "rlimits")
@@ -45,6 +46,8 @@ _STATUSES = {
     Status.COMPLETE: TaskResultStatus.SUCCESSFUL,
 }
 
+_task_modules: set[str] = set()
+"""Every task names all of them, so that a site's tasks can share one fork server that has them imported."""
 _uncommitted: "WeakValueDictionary[str, partial[None]]" = WeakValueDictionary()
 """The call that will submit each task at its commit, by id. Its last argument is the task's result."""
 
@@ -75,6 +78,12 @@ class Backend(BaseTaskBackend):  # type: ignore[misc]
         options["env"] = {**self._describe_site(), **(options.get("env") or {})}
         return Client(**options)
 
+    def validate_task(self, task: Task) -> None:
+        """Django calls this as each task is defined."""
+        super().validate_task(task)
+        if (module := task.func.__module__).rpartition(".")[2] not in ("tasks", "__main__"):
+            _task_modules.add(module)
+
     def enqueue(self, task: Task, args: Any, kwargs: Any) -> TaskResult:
         self.validate_task(task)
         if task.func.__module__ == "__main__":
@@ -86,6 +95,7 @@ class Backend(BaseTaskBackend):  # type: ignore[misc]
             name=task.module_path,
             preload=_PRELOAD,
             source_of=task.func,
+            env={TASK_MODULES: " ".join(sorted(_task_modules))} if _task_modules else None,
             at=None if info["run_after"] is None else datetime.fromtimestamp(info["run_after"], UTC),
             kwargs=normalize_json(kwargs),
             priority=info["priority"],
