@@ -21,10 +21,11 @@ if TYPE_CHECKING:
 _GENERATORS = (GeneratorType, AsyncGeneratorType)
 
 
-def perform(job: "Job", termination: Termination) -> object:
+def perform(job: "Job", termination: Termination, variables: dict[str, str] | None = None) -> object:
+    """`variables` are a command's. By default it gets this process's."""
     action, params, kwargs = job["action"], job["params"], job["kwargs"]
     if "command" in action:
-        _execute(action["command"], _to_words(params, _restore(params, job["params_types"])))
+        _execute(action["command"], _to_words(params, _restore(params, job["params_types"])), variables)
     if job["params_types"] or job["kwargs_types"]:
         params, kwargs = _restore(params, job["params_types"]), _restore(kwargs, job["kwargs_types"])
     return call(action, params, kwargs, termination)
@@ -129,12 +130,12 @@ def _to_words(plain: "list[Any]", restored: "list[Any]") -> list[str]:
     return words
 
 
-def _execute(command: str | list[str], words: list[str]) -> "NoReturn":
+def _execute(command: str | list[str], words: list[str], variables: dict[str, str] | None) -> "NoReturn":
     argv = ["/bin/sh", "-c", command, "sh"] if isinstance(command, str) else command
     sys.stdout.flush()
     for changed in (_signal.SIGPIPE, _signal.SIGXFSZ, _signal.SIGTERM):
         _signal.signal(changed, _signal.SIG_DFL)
     try:
-        os.execvp(argv[0], argv + words)
+        os.execvpe(argv[0], argv + words, os.environ if variables is None else variables)
     except OSError as error:
         raise CannotStart(f"cannot run {argv[0]}: {error.strerror}") from None

@@ -56,7 +56,7 @@ def enter(setup: "Mapping[str, Any]", own_modules: set[str]) -> None:
         from .trust import AppUser
 
         app_user = AppUser(*setup["app_user"])
-        _replace_variables(app_user.without_own_code(dict(os.environ)))
+        replace_variables(app_user.without_own_code(dict(os.environ)))
         app_user.guard_imports()
     if setup["path"]:
         asked_for = filter(None, setup["overrides"].get("PYTHONPATH", "").split(":"))
@@ -75,8 +75,8 @@ def enter(setup: "Mapping[str, Any]", own_modules: set[str]) -> None:
             del sys.modules[name]
 
 
-def prepare_command(job: "Mapping[str, Any]") -> None:
-    """Gives this runner the directory and the variables of its command, which its fork server never has."""
+def prepare_command(job: "Mapping[str, Any]") -> dict[str, str]:
+    """Enters the command's directory and returns its variables, neither of which its fork server has."""
     setup, app_user = job["command_setup"], None
     directory, env_file, python = setup["directory"], setup["env_file"], setup["python"]
     if setup["app_user"]:
@@ -104,12 +104,13 @@ def prepare_command(job: "Mapping[str, Any]") -> None:
         variables = app_user.without_own_code(variables)
         if variables.get("HOME") != own_home and app_user.can_change(variables["HOME"]):
             variables["HOME"] = setup["empty_directory"]  # Many programs run code that they find in the home.
-    _replace_variables(variables)
     if app_user and "command" in job["action"]:
+        replace_variables(variables)  # The check expands those that the command's line uses.
         app_user.check_command(job["action"]["command"], variables)
+    return variables
 
 
-def _replace_variables(variables: dict[str, str]) -> None:
+def replace_variables(variables: dict[str, str]) -> None:
     os.environ.clear()
     os.environ.update(variables)
 

@@ -156,8 +156,11 @@ class Runner:
         termination, action = self._termination, job["action"]
         try:
             termination.arm()
-            if job["command_setup"]:
-                environment.prepare_command(job)
+            variables = environment.prepare_command(job) if job["command_setup"] else None
+            # Handing them to the exec is quicker, but will not do if Python code comes before it.
+            if variables is not None and (modules or job["bootstrap"] or "find_only" in action):
+                environment.replace_variables(variables)
+                variables = None
             if stdin := job["stdin"] or action.get("stdin"):
                 actions.set_input(stdin)
             _lower_limits(job["rlimits"])
@@ -166,7 +169,9 @@ class Runner:
             if job["bootstrap"]:
                 actions.call(job["bootstrap"], [], {}, termination)
                 termination.arm()
-            return _find_all(job["params"]) if "find_only" in action else actions.perform(job, termination)
+            if "find_only" in action:
+                return _find_all(job["params"])
+            return actions.perform(job, termination, variables)
         finally:
             termination.is_armed = False
 
