@@ -10,6 +10,7 @@ VERSION = 1
 MAX_MESSAGE = 16 * 2**20
 MAX_DEPTH = 200
 SHORT_ID = 12
+UNKNOWN_KEY = "inherited.key is not known: send the environment with it"
 SYSTEM_SOCKET = "/run/warlockd/warlockd.sock"
 PIECE = 2**16
 """How many bytes of JSON text can be scanned or decoded in a few milliseconds, whatever they hold."""

@@ -31,12 +31,18 @@ class Context:
         self.facts = (directory, list(path), variables, *facts[3:])
         """A copy of what it was made from."""
         self.interpreter = interpreter = find_interpreter()
-        self.members = b',"context":%b,"inherited":{"umask":%d,"no_new_privs":%b,"environment":%b}' % (
+        head = b',"context":%b,"inherited":{"umask":%d,"no_new_privs":%b' % (
             _encode_place({"python": interpreter.python, "directory": directory, "path": interpreter.path}),
             umask,
             b"true" if no_new_privs else b"false",
-            b"null" if variables is None else _encode_variables(variables, extra, interpreter.prefix),
         )
+        self.members = self.short_members = head + b',"environment":null}'
+        """In the short form, a key stands for the environment, which the daemon may have remembered."""
+        if variables is not None:
+            head += b',"key":"%b"' % os.urandom(12).hex().encode()
+            environment = _encode_variables(variables, extra, interpreter.prefix)
+            self.members, self.short_members = b'%b,"environment":%b}' % (head, environment), head + b"}"
+        self.was_sent = False
         self.sources: dict[str, bytes] = {}
         """The member `source` for each action that has lately been named as text."""
         self.stale_at = clock.now() + _FRESH_SECONDS

@@ -35,8 +35,8 @@ _refs = itertools.count(1)
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 
 
-def encode_request(op: str, fields: Json, members: str = "", flat: bytes = b"") -> bytes:
-    """Returns a request without its `ref` and closing brace. `members` and `flat` are JSON already."""
+def encode_request(op: str, fields: Json, members: str = "", room: int = 0) -> bytes:
+    """Returns a request without its `ref` and closing brace. `room` is kept for further members."""
     try:
         request = (_encode({"op": op, **fields, "v": VERSION})[:-1] + members).encode()
     except RecursionError:
@@ -46,13 +46,13 @@ def encode_request(op: str, fields: Json, members: str = "", flat: bytes = b"") 
         raise InvalidTask(f"{field} holds text that is not UTF-8, which JSON cannot carry") from None
     except (TypeError, ValueError) as error:
         raise InvalidTask(f"the options must be JSON: {error}") from None
-    if len(request) + len(flat) > MAX_MESSAGE - _ROOM_FOR_REF:
+    if len(request) + room > MAX_MESSAGE - _ROOM_FOR_REF:
         raise InvalidTask(
             f"the request is over the limit of {MAX_MESSAGE >> 20} MiB: pass a path, not the data"
         )
     if len(request) > 2 * MAX_DEPTH and nests_deeper(request, MAX_DEPTH + 2):
         raise InvalidTask(_TOO_DEEP)
-    return request + flat
+    return request
 
 
 def _encode_given(op: str, fields: Json) -> bytes:

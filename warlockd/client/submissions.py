@@ -9,7 +9,7 @@ from typing import Any
 
 from warlockd import values
 from warlockd.client.actions import ActionLike, encode_action
-from warlockd.client.context import own_context
+from warlockd.client.context import Context, own_context
 from warlockd.client.fields import Duration, to_seconds
 from warlockd.client.operations import Call, encode_request
 from warlockd.client.results import Json
@@ -17,7 +17,7 @@ from warlockd.client.transport import Transport
 from warlockd.client.variables import variable
 from warlockd.errors import InvalidTask
 from warlockd.model import Command
-from warlockd.protocol import new_ids
+from warlockd.protocol import UNKNOWN_KEY, new_ids
 
 Place = tuple[str | None, dict[str, str] | None, bool]
 """What a client was told about where its tasks run: `app`, `env` and `inherit_env`."""
@@ -28,20 +28,29 @@ _read_ids = itemgetter("ids")
 class Draft:
     """A submission that is ready to be sent, now or later. Sending it twice makes one task."""
 
-    def __init__(self, ids: list[str], request: bytes, problem: str | None) -> None:
+    def __init__(self, ids: list[str], request: bytes, context: Context | None = None) -> None:
         self.id = ids[0] if ids else ""
         self._request = request
-        self._problem = problem
-        """Why no function can run in the caller's context. Only the daemon knows if the task needs that."""
+        self._context = context
 
     async def submit(self, transport: Transport) -> list[str]:
-        call: Call[list[str]] = Call("submit", self._request, _read_ids, task_id=self.id)
+        context, request = self._context, self._request
+        is_short = bool(context and context.was_sent)
+        if context:
+            request += context.short_members if is_short else context.members
         try:
-            return await call.run(transport)
+            ids: list[str] = await Call("submit", request, _read_ids, task_id=self.id).run(transport)
         except InvalidTask as error:
-            if self._problem and "needs an interpreter" in str(error):
-                raise InvalidTask(f"{self._problem}. A configured app can run the task: pass app=") from None
+            if context and is_short and str(error) == UNKNOWN_KEY:
+                context.was_sent = False
+                return await self.submit(transport)
+            # Only the daemon knows whether the task needs the caller's interpreter.
+            if context and (problem := context.interpreter.problem) and "needs an interpreter" in str(error):
+                raise InvalidTask(f"{problem}. A configured app can run the task: pass app=") from None
             raise
+        if context:
+            context.was_sent = True
+        return ids
 
 
 def options(
@@ -140,9 +149,10 @@ def _draft(
     if env:
         fields["env"] = env
     if not context:
-        return Draft(ids, encode_request("submit", fields, members), None)
-    caller = context.members + (own_source if source is None else source)
-    return Draft(ids, encode_request("submit", fields, members, caller), context.interpreter.problem)
+        return Draft(ids, encode_request("submit", fields, members))
+    source = own_source if source is None else source
+    room = len(context.members) + len(source)
+    return Draft(ids, encode_request("submit", fields, members, room) + source, context)
 
 
 def _check_params(params: Sequence[Any] | None) -> Sequence[Any]:

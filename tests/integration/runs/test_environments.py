@@ -138,3 +138,14 @@ def test_a_variable_that_no_program_can_start_with_is_refused_at_once(shared, mo
     monkeypatch.setenv("BLOB", "x" * (most + 1))
     with pytest.raises(InvalidTask, match="the variable BLOB is over"):
         shared.client.exec("os:getenv", ["BLOB"])
+
+
+def test_an_environment_that_the_daemon_has_forgotten_is_sent_again(running, monkeypatch):
+    monkeypatch.setenv("COLOUR", "red")
+    assert [running.run("os:getenv", "COLOUR").result for _ in range(2)] == ["red"] * 2
+    running.stop()
+    assert running.start().run("os:getenv", "COLOUR").result == "red"
+    monkeypatch.setenv("COLOUR", "blue")
+    assert running.run("os:getenv", "COLOUR").result == "blue"
+    with pytest.raises(InvalidTask, match="key is not known"):
+        running.client.request("submit", action="os:getcwd", inherited={"umask": 0, "key": "new"})

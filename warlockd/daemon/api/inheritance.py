@@ -7,13 +7,15 @@ from xxhash import xxh3_128_hexdigest
 
 from warlockd.daemon.api.requests import NULL, Inheritance
 from warlockd.model import check_environment, format_size
-from warlockd.protocol import nests_deeper
+from warlockd.protocol import UNKNOWN_KEY, nests_deeper
 from warlockd.store.records import Inherited
 
 MAX_ENVIRONMENT = 4 * 2**20
 """Twice what Linux lets a program start with by default, which leaves room for JSON's escapes."""
 
 _MAX_REMEMBERED = 10_000
+_MAX_KEYS = 1000
+_MAX_KEYED_SIZE = 2**20
 _MAX_COMMAS = 60_000
 """This bounds the time that parsing takes."""
 _QUOTE = ord('"')
@@ -24,12 +26,20 @@ class Inheritances:
 
     def __init__(self) -> None:
         self._checked: set[str] = set()
+        self._by_key: dict[tuple[int, str], tuple[str, bytes]] = {}
+        self._keyed_size = 0
 
     def read(self, sent: Inheritance, owner: int) -> tuple[Inherited, bytes | None]:
         """What the payload gets, and the JSON of the environment. Raises ValueError."""
-        if sent.environment == NULL:
-            return Inherited(None, sent.umask, sent.no_new_privs), None
-        environment = bytes(sent.environment)
+        found: tuple[str | None, bytes | None] | None
+        if sent.environment != NULL:
+            found = self._take(bytes(sent.environment), owner, sent.key)
+        elif not (found := self._by_key.get((owner, sent.key)) if sent.key else (None, None)):
+            raise ValueError(UNKNOWN_KEY)
+        return Inherited(found[0], sent.umask, sent.no_new_privs), found[1]
+
+    def _take(self, environment: bytes, owner: int, key: str | None) -> tuple[str, bytes]:
+        """Returns its digest and its JSON."""
         if environment[0] == _QUOTE:
             # The request's parser refuses lone surrogates, so an object that has some comes inside a string.
             environment = msgspec.json.decode(environment, type=str).encode()
@@ -40,7 +50,12 @@ class Inheritances:
             if len(self._checked) >= _MAX_REMEMBERED:
                 self._checked.clear()
             self._checked.add(digest)
-        return Inherited(digest, sent.umask, sent.no_new_privs), environment
+        if key:
+            if self._keyed_size > _MAX_KEYED_SIZE or len(self._by_key) >= _MAX_KEYS:
+                self._by_key, self._keyed_size = {}, 0
+            self._by_key[owner, key] = digest, environment
+            self._keyed_size += len(environment)
+        return digest, environment
 
 
 def _check(environment: bytes) -> None:

@@ -58,6 +58,8 @@ class Inheritance(Struct, forbid_unknown_fields=True):
     no_new_privs: bool = False
     environment: Raw = NULL
     """Most submissions repeat one that is known, so it is only parsed when it is new."""
+    key: Annotated[str, Meta(max_length=64)] | None = None
+    """The client's name for the environment, which later submissions may send in its place."""
 
 
 class Source(Struct, frozen=True):
