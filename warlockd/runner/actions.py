@@ -136,6 +136,8 @@ def _execute(command: str | list[str], words: list[str], variables: dict[str, st
     for changed in (_signal.SIGPIPE, _signal.SIGXFSZ, _signal.SIGTERM):
         _signal.signal(changed, _signal.SIG_DFL)
     try:
-        os.execvpe(argv[0], argv + words, os.environ if variables is None else variables)
+        if variables is None:
+            os.execvp(argv[0], argv + words)
+        os.execvpe(argv[0], argv + words, variables)
     except OSError as error:
         raise CannotStart(f"cannot run {argv[0]}: {error.strerror}") from None

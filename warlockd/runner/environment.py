@@ -75,9 +75,13 @@ def enter(setup: "Mapping[str, Any]", own_modules: set[str]) -> None:
             del sys.modules[name]
 
 
-def prepare_command(job: "Mapping[str, Any]") -> dict[str, str]:
-    """Enters the command's directory and returns its variables, neither of which its fork server has."""
+def prepare_command(job: "Mapping[str, Any]") -> dict[str, str] | None:
+    """Enters the command's directory. Returns its variables, or None if it has given them to this process."""
     setup, app_user = job["command_setup"], None
+    if setup["base"] is None:  # This is the app's own fork server, which lacks only the task's variables.
+        os.environ.update(job["env"])
+        os.environ.update(_path_for(setup["python"], os.environ))
+        return None
     directory, env_file, python = setup["directory"], setup["env_file"], setup["python"]
     if setup["app_user"]:
         from .trust import AppUser
@@ -92,10 +96,9 @@ def prepare_command(job: "Mapping[str, Any]") -> dict[str, str]:
                 app_user.check_interpreter(python, {})
             except CannotStart:
                 python = ""
-    variables = dict(os.environ) if setup["base"] is None else setup["base"]
+    variables: dict[str, str] = setup["base"]
     own_home = variables.get("HOME")
-    if directory:
-        _change_directory(directory)
+    _change_directory(directory)
     if env_file:
         variables |= read_env_file(env_file)
     variables |= job["env"]
