@@ -9,14 +9,15 @@ listing would then meet it a second time, so such tasks are remembered for each 
 """
 
 import itertools
+import struct
 import time
-from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
 _MAX_MOVES = 50_000
 """How many may happen between two pages of a listing. After as many with no page, none are noted."""
 _MAX_BOOKMARKS = 32
+_PACKED = struct.Struct("qdd")
 
 
 class Move(NamedTuple):
@@ -32,7 +33,8 @@ class Moves:
 
     def __init__(self) -> None:
         self.tick = time.time_ns() // 1000  # Later than any tick in a cursor from an earlier daemon.
-        self._noted: deque[Move] = deque(maxlen=_MAX_MOVES)
+        self._noted = bytearray()
+        """Packed, since as objects they would take up 8 MB."""
         self._wanted_until = 0
         self._uncommitted: list[Move] = []
         self._bookmarks: dict[int, tuple[int, frozenset[int]]] = {}
@@ -71,14 +73,15 @@ class Moves:
 
     def since(self, tick: int) -> Iterator[tuple[int, Move]]:
         """Each move after that tick, with its own."""
-        count = max(0, min(self.tick - tick, len(self._noted)))
-        latest = list(itertools.islice(reversed(self._noted), count))
-        return enumerate(reversed(latest), self.tick - count + 1)
+        count = max(0, min(self.tick - tick, len(self._noted) // _PACKED.size))
+        latest = self._noted[len(self._noted) - count * _PACKED.size :]
+        return enumerate(map(Move._make, _PACKED.iter_unpack(latest)), self.tick - count + 1)
 
     def _append(self, move: Move) -> None:
         self.tick += 1
         if self.tick <= self._wanted_until:
-            self._noted.append(move)
+            self._noted += _PACKED.pack(*move)
+            del self._noted[: -_MAX_MOVES * _PACKED.size]
         elif self._noted:
             self._noted.clear()
             self._bookmarks.clear()
